@@ -1,0 +1,107 @@
+"""A store as one HDF5 file and back, without loss. Only filters that every HDF5 reader has are used."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import h5py
+import numpy as np
+import torch
+
+from f2f.storage import layout
+from f2f.storage.arrays import clip_arrays
+from f2f.storage.basis import Basis
+from f2f.storage.codec import patterns
+from f2f.storage.errors import DamagedError, F2FError
+from f2f.storage.files import Files, holds_other_files, replacing
+from f2f.storage.header import Header, read_manifest
+from f2f.storage.records import Clip, parse, sha256, to_json
+from f2f.storage.store import FeatureStore
+from f2f.storage.writer import begin_clip, commit_clip, sweep, write_block
+
+_FILTERS = {"compression": "gzip", "compression_opts": 1, "shuffle": True, "fletcher32": True}
+
+
+def export_store(store: FeatureStore, path: Path, *, features: bool, advance: Callable[[int], None]) -> None:
+    """Write the stored arrays and, with `features`, each level decoded to float16 as well."""
+    with replacing(path) as partial, h5py.File(partial, "w") as file:
+        file.attrs["f2f"] = to_json(store.manifest.sealed()).decode()
+        file["detector"] = np.frombuffer(store.header.detector(), np.uint8)
+        for name, values in vars(store.header.basis).items():
+            file[f"{layout.BASIS}/{name}"] = values.numpy()
+        file[f"{layout.BASIS}/patterns"] = np.stack([patterns(level).numpy() for level in layout.LEVELS])
+        file.create_group(layout.CLIPS)
+        for name in store.clips:
+            clip = store.record(name)
+            node = file.create_group(clip.folder)
+            node.attrs["name"], node["record"], node["frames"] = name, to_json(clip.sealed()), clip.frames
+            for array_name, array in clip_arrays(store.manifest, clip).items():
+                chunks = tuple(map(min, array.chunk, array.shape))
+                node.create_dataset(array_name, array.shape, array.dtype, chunks=chunks, **_FILTERS)
+            for level in layout.LEVELS if features else ():
+                shape = (store.manifest.channels, *layout.grid(clip.size, level))
+                node.create_dataset(
+                    f"features/p{level}", (len(clip.frames), *shape), "float16", chunks=(1, 1, *shape[1:]), **_FILTERS
+                )
+            for start, stop in _blocks(clip):
+                for array_name in layout.ARRAYS:
+                    node[array_name][start:stop] = store.stored(name, array_name, start, stop)
+                for level in layout.LEVELS if features else ():
+                    for at in range(start, stop):
+                        node[f"features/p{level}"][at] = store.features(name, level, at, at + 1)[0].half().numpy()
+                advance(stop - start)
+
+
+def exported_frames(path: Path) -> int:
+    with _opened(path) as file:
+        return sum(len(node["frames"]) for node in file[layout.CLIPS].values())
+
+
+def import_store(path: Path, files: Files, advance: Callable[[int], None]) -> None:
+    """Make a store from an export, or finish making it. Clips that the store already has are left alone."""
+    with _opened(path) as file:
+        manifest = read_manifest(parse(file.attrs["f2f"], str(path)), str(path))
+        basis = Basis(*(torch.from_numpy(file[layout.BASIS][name][()]) for name in ("mean", "analysis", "synthesis")))
+        detector = file["detector"][()].tobytes()
+        if (basis.digest, sha256(detector)) != (manifest.basis, manifest.detector_file):
+            raise DamagedError("its basis or its detector fails its checksum")
+        exists = files.read(layout.ROOT) is not None
+        if Header.open(files).manifest != manifest if exists else holds_other_files(files, layout.BEFORE_ROOT):
+            raise F2FError(f"{files.location} holds something other than the store in {path}. Import to a new folder.")
+        with files.lock():
+            header = Header.open(files) if exists else Header.create(files, manifest, basis, detector)
+            present, added = set(FeatureStore(header).clips), []
+            for node in file[layout.CLIPS].values():
+                clip = Clip.unsealed(parse(node["record"][()], node.name), node.name)
+                if clip.name not in present:
+                    added.append(_import_clip(header, clip, node))
+                advance(len(clip.frames))
+            sweep(header, added)
+
+
+def _import_clip(header: Header, clip: Clip, node: h5py.Group) -> Clip:
+    if any(node[name].shape != array.shape for name, array in clip_arrays(header.manifest, clip).items()):
+        raise DamagedError(f"the arrays of clip {clip.name!r} have the wrong shape")
+    begin_clip(header, clip)
+    blocks = {}
+    for number, (start, stop) in enumerate(_blocks(clip)):
+        setting = clip.blocks[number].setting
+        arrays = {name: node[name][start:stop] for name in layout.ARRAYS}
+        if setting:
+            arrays |= {f"p{level}": arrays[f"p{level}"][:, :, : setting.codes] for level in layout.LEVELS}
+        blocks[number] = write_block(header, clip.folder, clip.size, number, setting, arrays)
+    return commit_clip(header, clip, blocks)
+
+
+def _blocks(clip: Clip) -> Iterator[tuple[int, int]]:
+    for start in range(0, len(clip.frames), layout.BLOCK_FRAMES):
+        yield start, min(start + layout.BLOCK_FRAMES, len(clip.frames))
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[h5py.File]:
+    try:
+        with h5py.File(path) as file:
+            yield file
+    except (OSError, KeyError, DamagedError) as error:
+        raise F2FError(f"Cannot import {path}: {error}. Pass a whole file from `f2f store export`.") from error

@@ -1,0 +1,160 @@
+"""What a store says about itself and about each clip. Every record carries a checksum of its own content."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
+
+from f2f.storage import layout
+from f2f.storage.errors import DamagedError
+
+Codec = Literal["auto", "float16"]
+Quality = Literal["small", "standard", "high"]
+
+
+def sha256(data: bytes | str) -> str:
+    return hashlib.sha256(data.encode(errors="surrogateescape") if isinstance(data, str) else data).hexdigest()
+
+
+def to_json(content: object) -> bytes:
+    return json.dumps(content, sort_keys=True, separators=(",", ":")).encode()
+
+
+def parse(data: bytes | str | None, where: str) -> dict[str, Any]:
+    """A JSON object that f2f wrote."""
+    try:
+        content = json.loads(data or b"")
+    except ValueError:
+        content = None
+    if not isinstance(content, dict):
+        raise DamagedError(f"{where} is missing or is not JSON")
+    return content
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    def sealed(self) -> dict[str, Any]:
+        content = self.model_dump(mode="json")
+        return content | {"checksum": sha256(to_json(content))}
+
+    @classmethod
+    def unsealed(cls, sealed: dict[str, Any], where: str) -> Self:
+        content = {name: value for name, value in sealed.items() if name != "checksum"}
+        if sealed.get("checksum") != sha256(to_json(content)):
+            raise DamagedError(f"{where} fails its checksum")
+        try:
+            return cls.model_validate(content)
+        except ValidationError as error:
+            raise DamagedError(f"{where} is not a valid record ({error.errors()[0]['msg']})") from error
+
+
+class Sampling(Record):
+    """Which frames of a source are used, and at what size. Exactly one of the two steps is set."""
+
+    frame_step: int | None = None
+    step_seconds: float | None = 0.17
+    max_size: int = 2048
+
+
+class Setting(Record):
+    """How a block is coded: how many leading codes it keeps, and the step they are rounded to."""
+
+    codes: int = Field(ge=1)
+    step: float = Field(gt=0)
+
+
+class Agreement(Record):
+    """Masks from stored features against masks from uncompressed ones, on frames that the basis never saw."""
+
+    ap50: float
+    ap: float
+    frames: int
+    objects: int
+
+
+class Calibration(Record):
+    model_codes: int = Field(ge=1)
+    """How many leading codes the default forecaster reads. They share a chunk, so it reads nothing else."""
+    setting: Setting | None
+    """What blocks start from. None means that the features are kept as float16."""
+    needs_float32: bool = False
+    """Whether the backbone must run in float32 even where bfloat16 is faster."""
+    error_limit: float
+    """The relative error past which a block gets more codes or a finer step."""
+    agreement: Agreement | None
+    """None if the calibration frames held too few objects to measure it."""
+    bytes_per_pixel: float
+
+
+class Manifest(Record):
+    version: int = layout.FORMAT_VERSION
+    detector: str
+    """A hash of the weights' values and the preprocessing."""
+    detector_file: str
+    basis: str
+    channels: int = Field(ge=1)
+    sampling: Sampling
+    codec: Codec
+    quality: Quality
+    calibration: Calibration
+
+
+class Shard(Record):
+    bytes: int
+    sha256: str
+
+
+class Block(Record):
+    setting: Setting | None
+    shards: dict[str, Shard]
+    """By array: `p2` to `p5` and `objectness`."""
+
+
+class Source(Record):
+    """Hashes that recognise a clip's source without giving its path away."""
+
+    place: str
+    stamp: str
+    """Of its files' sizes and times. While this holds, the content need not be read again."""
+    content: str
+
+
+def _relative(name: str) -> str:
+    if "\0" in name or {"", ".", ".."} & set(name.split("/")):
+        raise ValueError(f"{name!r} is not a clip name")
+    return name
+
+
+class Clip(Record):
+    """A clip. Its record is written last, so a clip that has one is whole."""
+
+    name: Annotated[str, AfterValidator(_relative)]
+    folder: str = Field(pattern=rf"^{layout.CLIPS}/[0-9a-f]{{16}}-[0-9a-f]{{8}}$")
+    source: Source
+    frames: tuple[int, ...]
+    """Indices in the source, from zero."""
+    size: tuple[int, int]
+    """(height, width) at which the backbone saw the frames."""
+    step_seconds: float | None
+    blocks: tuple[Block, ...] = ()
+
+    @property
+    def block_count(self) -> int:
+        return -(-len(self.frames) // layout.BLOCK_FRAMES)
+
+    def block_frames(self, block: int) -> tuple[int, ...]:
+        return self.frames[block * layout.BLOCK_FRAMES : (block + 1) * layout.BLOCK_FRAMES]
+
+
+def folder_stem(name: str) -> str:
+    """What the folders of all versions of a clip's source start with."""
+    return f"{layout.CLIPS}/{sha256(name)[:16]}"
+
+
+def clip_folder(name: str, source: Source) -> str:
+    """A changed source gets a new folder, so the old clip stays whole until the new one is."""
+    return f"{folder_stem(name)}-{source.content[:8]}"

@@ -1,0 +1,102 @@
+"""Reading features from a store."""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from f2f.storage import layout
+from f2f.storage.catalog import Catalog
+from f2f.storage.codec import dequantise
+from f2f.storage.dataset import Windows
+from f2f.storage.errors import F2FError
+
+
+class Crop(NamedTuple):
+    """A rectangle, in a level's cells."""
+
+    top: int
+    left: int
+    height: int
+    width: int
+
+
+class FeatureStore(Catalog):
+    """Feature pyramids by clip and frame. A read gives what was written or raises `DamagedError`, never zeros.
+
+    It is safe to use from threads, from DataLoader workers, and while `extract` adds clips.
+    """
+
+    def read(self, clip: str, frame: int, level: int) -> Tensor:
+        """The float32 features (channels, height, width) of one of `frames(clip)`, at level 2 to 5."""
+        position = self._position(clip, frame)
+        return self.features(clip, level, position, position + 1)[0]
+
+    def objectness(self, clip: str, frame: int) -> Tensor:
+        """How likely each cell of P3's grid is to lie in an object's box: float32 (height, width), from 0 to 1."""
+        position = self._position(clip, frame)
+        return torch.from_numpy(self.stored(clip, layout.OBJECTNESS, position, position + 1)[0]) / 255
+
+    def windows(self, length: int = 5, levels: Sequence[int] = layout.LEVELS, codes: int | None = None) -> Windows:
+        """A `torch.utils.data.Dataset` of every run of `length` stored frames.
+
+        An item maps `"p2"` and so on to float32 (length, channels, height, width), or to the first `codes` codes
+        if that is given, and holds `"clip"` and `"frames"` too.
+        """
+        return Windows(self, length, levels, codes)
+
+    def features(
+        self, clip: str, level: int, start: int, stop: int, crop: Crop | None = None, device: str = "cpu"
+    ) -> Tensor:
+        """float32 (frames, channels, height, width) for positions `start` to `stop` of `frames(clip)`."""
+        if self.manifest.calibration.setting:
+            return self.header.basis.decode(self.codes(clip, level, start, stop, None, crop, device), level)
+        top, left, height, width = self._crop(clip, level, crop)
+        region = (range(self.manifest.channels), range(top, top + height), range(left, left + width))
+        return _moved(self.stored(clip, f"p{level}", start, stop, region), device).float()
+
+    def codes(
+        self,
+        clip: str,
+        level: int,
+        start: int,
+        stop: int,
+        count: int | None = None,
+        crop: Crop | None = None,
+        device: str = "cpu",
+    ) -> Tensor:
+        """As `features`, but the first `count` codes in the store's basis, which is far less to read."""
+        if not self.manifest.calibration.setting:
+            return self.header.basis.encode(self.features(clip, level, start, stop, crop, device), level, count)
+        top, left, height, width = self._crop(clip, level, crop)
+        tile = layout.TILE
+        rows, columns = (range(low // tile, -(-(low + size) // tile)) for low, size in ((top, height), (left, width)))
+        region = (range(tile * tile), range(count or self.manifest.channels), rows, columns)
+        integers = _moved(self.stored(clip, f"p{level}", start, stop, region), device)
+        blocks = self.record(clip).blocks
+        settings = [blocks[position // layout.BLOCK_FRAMES].setting for position in range(start, stop)]
+        planes = dequantise(integers, level, torch.tensor([setting.step for setting in settings if setting]))
+        return planes.narrow(2, top % tile, height).narrow(3, left % tile, width)
+
+    def _position(self, clip: str, frame: int) -> int:
+        frames = self.record(clip).frames
+        position = bisect_left(frames, frame)
+        if frames[position : position + 1] != (frame,):
+            raise F2FError(f"Frame {frame} of clip {clip!r} is not stored. `frames(clip)` lists those that are.")
+        return position
+
+    def _crop(self, clip: str, level: int, crop: Crop | None) -> Crop:
+        if level not in layout.LEVELS:
+            raise F2FError(f"There is no level {level!r}. The levels are 2, 3, 4 and 5.")
+        return crop or Crop(0, 0, *layout.grid(self.record(clip).size, level))
+
+
+def _moved(stored: np.ndarray, device: str) -> Tensor:
+    """The compact form is what crosses to a GPU, from pinned memory; it is decoded there."""
+    values = torch.from_numpy(stored)
+    return values if device == "cpu" else values.pin_memory().to(device, non_blocking=True)
