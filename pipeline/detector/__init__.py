@@ -1,0 +1,1 @@
+"""Mask R-CNN, cut in two at the feature pyramid."""

@@ -1,0 +1,92 @@
+"""The shape of a Mask R-CNN, and the torchvision model that has it."""
+
+from collections import OrderedDict
+from collections.abc import Callable
+from functools import partial
+from typing import Annotated
+
+from pydantic import BaseModel, ConfigDict, Field
+from torch import nn
+from torchvision.models.detection import MaskRCNN
+from torchvision.models.detection.anchor_utils import AnchorGenerator
+from torchvision.models.detection.backbone_utils import BackboneWithFPN
+from torchvision.models.detection.faster_rcnn import FastRCNNPredictor, TwoMLPHead
+from torchvision.models.detection.mask_rcnn import MaskRCNNHeads, MaskRCNNPredictor
+from torchvision.models.resnet import BasicBlock, Bottleneck
+from torchvision.ops import FrozenBatchNorm2d
+
+Width = Annotated[int, Field(ge=1, le=4096)]
+Depth = Annotated[int, Field(ge=1, le=64)]
+Count = Annotated[int, Field(ge=1, le=10_000)]
+
+
+class Architecture(BaseModel):
+    """Everything about a detector but its weights. The defaults are torchvision's `maskrcnn_resnet50_fpn`."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    classes: tuple[str, ...] = Field(min_length=2)
+    """Names by label; the first is the background."""
+    bottleneck: bool = True
+    stem: Width = 64
+    widths: tuple[Width, Width, Width, Width] = (64, 128, 256, 512)
+    depths: tuple[Depth, Depth, Depth, Depth] = (3, 4, 6, 3)
+    channels: Width = 256
+    """Of each pyramid level."""
+    box_width: Width = 1024
+    mask_widths: tuple[Width, ...] = Field(default=(256, 256, 256, 256), min_length=1, max_length=64)
+    anchor_sizes: tuple[Width, Width, Width, Width, Width] = (32, 64, 128, 256, 512)
+    norm_eps: float = 1e-5
+    pixel_mean: tuple[float, float, float] = (0.485, 0.456, 0.406)
+    pixel_std: tuple[float, float, float] = (0.229, 0.224, 0.225)
+    proposals: Count = 1000
+    min_score: float = 0.05
+    detections: Count = 100
+
+
+def build(shape: Architecture, *, frozen_norm: bool = True, **options: object) -> MaskRCNN:
+    """A randomly initialised Mask R-CNN with torchvision's parameter names. `options` go to its constructor."""
+    norm = partial(FrozenBatchNorm2d if frozen_norm else nn.BatchNorm2d, eps=shape.norm_eps)
+    expansion = Bottleneck.expansion if shape.bottleneck else 1
+    backbone = BackboneWithFPN(
+        _resnet(shape, norm),
+        return_layers={f"layer{i + 1}": str(i) for i in range(4)},
+        in_channels_list=[width * expansion for width in shape.widths],
+        out_channels=shape.channels,
+    )
+    return MaskRCNN(
+        backbone,
+        image_mean=shape.pixel_mean,
+        image_std=shape.pixel_std,
+        rpn_anchor_generator=AnchorGenerator(tuple((size,) for size in shape.anchor_sizes), ((0.5, 1.0, 2.0),) * 5),
+        rpn_pre_nms_top_n_test=shape.proposals,
+        rpn_post_nms_top_n_test=shape.proposals,
+        box_head=TwoMLPHead(shape.channels * 7 * 7, shape.box_width),
+        box_predictor=FastRCNNPredictor(shape.box_width, len(shape.classes)),
+        box_score_thresh=shape.min_score,
+        box_detections_per_img=shape.detections,
+        mask_head=MaskRCNNHeads(shape.channels, shape.mask_widths, dilation=1),
+        mask_predictor=MaskRCNNPredictor(shape.mask_widths[-1], shape.mask_widths[-1], len(shape.classes)),
+        **options,
+    )
+
+
+def _resnet(shape: Architecture, norm: Callable[[int], nn.Module]) -> nn.Module:
+    """torchvision's ResNet class fixes the widths, so its blocks are assembled here."""
+    block = Bottleneck if shape.bottleneck else BasicBlock
+    layers: OrderedDict[str, nn.Module] = OrderedDict(
+        conv1=nn.Conv2d(3, shape.stem, 7, stride=2, padding=3, bias=False),
+        bn1=norm(shape.stem),
+        relu=nn.ReLU(inplace=True),
+        maxpool=nn.MaxPool2d(3, stride=2, padding=1),
+    )
+    inputs = shape.stem
+    for stage, (width, depth) in enumerate(zip(shape.widths, shape.depths), start=1):
+        stride, outputs = min(stage, 2), width * block.expansion
+        shortcut = None
+        if stride > 1 or inputs != outputs:
+            shortcut = nn.Sequential(nn.Conv2d(inputs, outputs, 1, stride, bias=False), norm(outputs))
+        rest = (block(outputs, width, norm_layer=norm) for _ in range(depth - 1))
+        layers[f"layer{stage}"] = nn.Sequential(block(inputs, width, stride, shortcut, norm_layer=norm), *rest)
+        inputs = outputs
+    return nn.Sequential(layers)

@@ -1,0 +1,76 @@
+"""Average precision of masks, for the codec's agreement and for forecasts alike."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from f2f.pipeline.detector.instances import Instance, Instances, Mask
+
+THRESHOLDS = np.arange(50, 100, 5) / 100
+MIN_AREA = 100
+"""True objects of fewer pixels need not be found."""
+SURE_SCORE = 0.7
+"""The detector's masks count as truth from this score up."""
+
+
+@dataclass(frozen=True)
+class Truth:
+    """What a frame holds: masks to find, masks that may be found or missed, and regions where nothing counts."""
+
+    required: Sequence[Mask]
+    optional: Sequence[Mask] = ()
+    void: Sequence[Mask] = ()
+
+    @classmethod
+    def from_detections(cls, detections: Instances) -> Truth:
+        sure = [item.score >= SURE_SCORE and item.mask.area >= MIN_AREA for item in detections]
+        return cls(
+            [item.mask for item, counts in zip(detections, sure) if counts],
+            [item.mask for item, counts in zip(detections, sure) if not counts],
+        )
+
+
+@dataclass(frozen=True)
+class Matches:
+    """One frame's predictions. `outcomes` (thresholds, predictions) is 1 for a hit, 0 for a miss, -1 if ignored."""
+
+    scores: np.ndarray
+    outcomes: np.ndarray
+    objects: int
+
+
+def match(predictions: Iterable[Instance], truth: Truth) -> Matches:
+    """Give each prediction, best score first, the free true mask that it overlaps most."""
+    ranked = sorted(predictions, key=lambda item: -item.score)
+    free = np.ones((len(THRESHOLDS), len(truth.required)), bool)
+    outcomes = np.zeros((len(THRESHOLDS), len(ranked)), np.int8)
+    for column, item in enumerate(ranked):
+        excuses = [_iou(item.mask, other) for other in truth.optional]
+        excuses.append(sum(item.mask.overlap(region) for region in truth.void) / max(item.mask.area, 1))
+        outcomes[max(excuses) >= THRESHOLDS, column] = -1
+        if truth.required:
+            overlaps = free * np.array([_iou(item.mask, other) for other in truth.required])
+            hit = overlaps.max(axis=1) >= THRESHOLDS
+            outcomes[hit, column] = 1
+            free[hit, overlaps.argmax(axis=1)[hit]] = False
+    return Matches(np.array([item.score for item in ranked], np.float32), outcomes, len(truth.required))
+
+
+def average_precision(frames: Sequence[Matches]) -> np.ndarray | None:
+    """Uninterpolated AP from 0 to 100 at each IoU threshold, or None if there was nothing to find."""
+    objects = sum(frame.objects for frame in frames)
+    if not objects:
+        return None
+    order = np.argsort(-np.concatenate([frame.scores for frame in frames]), kind="stable")
+    outcomes = np.concatenate([frame.outcomes for frame in frames], axis=1)[:, order]
+    hits = outcomes == 1
+    precision = hits.cumsum(axis=1) / np.maximum((outcomes >= 0).cumsum(axis=1), 1)
+    return 100 * (precision * hits).sum(axis=1) / objects
+
+
+def _iou(a: Mask, b: Mask) -> float:
+    shared = a.overlap(b)
+    return shared / (a.area + b.area - shared) if shared else 0.0

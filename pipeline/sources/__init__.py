@@ -1,0 +1,1 @@
+"""Clips to read frames from: video files, folders of frames and Cityscapes."""
