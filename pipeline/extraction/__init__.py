@@ -1,0 +1,1 @@
+"""Running the backbone over clips and writing a store."""

@@ -1,0 +1,112 @@
+"""Working out what is missing from a store, and cutting it into segments."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import groupby
+
+from f2f.pipeline.extraction.naming import Names
+from f2f.pipeline.extraction.report import ExtractReport
+from f2f.pipeline.extraction.worker import Segment, inspect
+from f2f.pipeline.runtime.console import progress, say
+from f2f.pipeline.runtime.pool import Pool
+from f2f.pipeline.sources.source import Source, Timeline
+from f2f.storage import layout
+from f2f.storage.catalog import Catalog
+from f2f.storage.errors import F2FError
+from f2f.storage.integrity import check_clip
+from f2f.storage.records import Block, Clip, clip_folder
+
+_MOST_BLOCKS = 16
+_SEGMENTS_PER_WORKER = 8
+
+
+@dataclass
+class Task:
+    """A clip to write, and the blocks of it that are already there."""
+
+    source: Source
+    timeline: Timeline
+    clip: Clip
+    blocks: dict[int, Block] = field(default_factory=dict)
+
+    @property
+    def missing(self) -> list[int]:
+        return [number for number in range(self.clip.block_count) if number not in self.blocks]
+
+    @property
+    def missing_frames(self) -> int:
+        return sum(len(self.clip.block_frames(number)) for number in self.missing)
+
+    def segments(self, most_blocks: int) -> Iterator[Segment]:
+        """Runs of missing blocks. A video that cannot seek is not cut, as each part would decode from its start."""
+        timeline, size = self.timeline, layout.BLOCK_FRAMES
+        for _, pairs in groupby(enumerate(self.missing), lambda pair: pair[1] - pair[0]):
+            run = [number for _, number in pairs]
+            length = most_blocks if timeline.random_access else len(run)
+            for first in run[::length]:
+                picks = timeline.picks[first * size : min(first + length, run[-1] + 1) * size]
+                yield Segment(self.source, timeline.source_size, timeline.size, self.clip.folder, first, picks)
+
+
+def segment_blocks(tasks: Sequence[Task], workers: int) -> int:
+    """Short enough that the workers finish together and a crash loses little, long enough that seeking is rare."""
+    return (
+        min(math.ceil(sum(len(task.missing) for task in tasks) / (workers * _SEGMENTS_PER_WORKER)), _MOST_BLOCKS) or 1
+    )
+
+
+def survey(
+    sources: Sequence[Source], catalog: Catalog | None, pool: Pool, report: ExtractReport, *, verify: bool
+) -> tuple[list[Task], list[Clip]]:
+    """The clips to write and those that are whole. Sources that cannot be used go into the report."""
+    names = Names(catalog, sources)
+    stored = [names.by_place(source) for source in sources]
+    whole: list[Clip] = []
+    doubtful = []
+    with progress("Checking the store", len(sources)) as advance:
+        for index, (source, clip) in enumerate(zip(sources, stored)):
+            if catalog and clip and _unchanged(source, clip) and not (verify and any(check_clip(catalog, clip.name))):
+                whole.append(clip)
+            else:
+                doubtful.append(index)
+                pool.submit(index, inspect, source)
+            advance(1)
+
+    found = {}
+    with progress("Counting frames", len(doubtful)) as advance:
+        for index, result in pool.results():
+            found[index] = result
+            advance(1)
+
+    tasks = []
+    for index in doubtful:
+        source = sources[index]
+        if isinstance(found[index], F2FError):
+            report.skipped[str(source.path)] = str(found[index])
+            continue
+        identity, timeline = found[index]
+        before = stored[index] or names.by_content(source, identity.content)
+        name = before.name if before else names.new(source)
+        if name != source.name and not before:
+            say(f"Another source is already named {source.name!r}, so {source.path} is stored as {name!r}.")
+        clip = Clip(
+            name=name,
+            folder=clip_folder(name, identity),
+            source=identity,
+            frames=tuple(pick.frame for pick in timeline.picks),
+            size=timeline.size,
+            step_seconds=timeline.step_seconds,
+        )
+        same = before and (before.source.content, before.frames) == (identity.content, clip.frames)
+        tasks.append(Task(source, timeline, clip, dict(enumerate(before.blocks)) if before and same else {}))
+    return tasks, whole
+
+
+def _unchanged(source: Source, clip: Clip) -> bool:
+    try:
+        return source.stamp() == clip.source.stamp
+    except F2FError:
+        return False

@@ -1,0 +1,18 @@
+"""What `extract` did."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass
+class ExtractReport:
+    store: str
+    extracted: list[str] = field(default_factory=list)
+    """Clips of which some or all frames were computed now."""
+    unchanged: list[str] = field(default_factory=list)
+    skipped: dict[str, str] = field(default_factory=dict)
+    """By source path, the cause and the remedy."""
+    frames: int = 0
+    """Computed now."""
+    seconds: float = 0.0
+    calibration_seconds: float = 0.0
+    """The part of `seconds` that calibrating a new store took."""
