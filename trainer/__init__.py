@@ -1,0 +1,1 @@
+"""Forecasting models and their training, one independent trainer a pyramid level."""

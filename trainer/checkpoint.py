@@ -1,0 +1,68 @@
+"""Everything one level's trainer needs to carry on, in one file."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from f2f.storage.files import Folder
+from f2f.trainer import tensor_file
+from f2f.trainer.run import Run, checkpoint_key
+
+
+@dataclass
+class State:
+    step: int = 0
+    progress: float = 0.0
+    """Through the level's budget, from 0 to 1."""
+    minutes: float | None = None
+    """The budget that `progress` refers to, if it is one of time."""
+    clock: float = 0.0
+    """The run's wall-clock seconds so far."""
+    natural_steps: int | None = None
+    """Without a budget: the length that was settled when validation stopped improving."""
+    validated_step: int = 0
+    validated_progress: float = 0.0
+    stale: int = 0
+    """Validations since the last clear improvement."""
+    best_error: float | None = None
+    best_step: int = 0
+    log_bytes: int = 0
+
+
+def read_state(run: Run, level: int) -> State:
+    loaded = tensor_file.read(run.files, checkpoint_key(level))
+    return State(**loaded[1]) if loaded else State()
+
+
+def save(
+    files: Folder, key: str, model: nn.Module, optimiser: Optimizer, note: object, best: Mapping[str, Tensor]
+) -> None:
+    groups = {"model": model.state_dict(), "best": best} | optimiser.state_dict()["state"]
+    tensors = {f"{group}/{name}": value for group, members in groups.items() for name, value in members.items()}
+    tensor_file.write(files, key, tensors, note)
+
+
+def restore(files: Folder, key: str, model: nn.Module, optimiser: Optimizer) -> tuple[Any, dict[str, Tensor]] | None:
+    """Load the model and the optimiser, and return the note and the best weights; None without a checkpoint."""
+    loaded = tensor_file.read(files, key)
+    if loaded is None:
+        return None
+    groups: dict[str, dict[str, Tensor]] = defaultdict(dict)
+    for path, value in loaded[0].items():
+        group, _, name = path.partition("/")
+        groups[group][name] = value
+    model.load_state_dict(groups["model"])
+    moments: dict[int, dict[str, Tensor]] = defaultdict(dict)
+    for index, parameter in enumerate(optimiser.param_groups[0]["params"]):
+        for name, value in groups[str(index)].items():
+            # In its parameter's memory layout, as in an unbroken run: fused optimisers rely on that.
+            moments[index][name] = torch.empty_like(parameter).copy_(value) if value.ndim else value
+    optimiser.load_state_dict(optimiser.state_dict() | {"state": moments})
+    return loaded[1], groups["best"]

@@ -1,0 +1,112 @@
+"""Creating a run, or checking that a command continues the one that is there."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from torch import Tensor
+
+from f2f.pipeline.runtime.console import say
+from f2f.storage.errors import F2FError
+from f2f.storage.files import PARTIAL, Folder
+from f2f.storage.header import Header
+from f2f.storage.layout import LEVELS
+from f2f.storage.store import FeatureStore
+from f2f.trainer import tensor_file
+from f2f.trainer.checkpoint import read_state
+from f2f.trainer.pace import progress_under
+from f2f.trainer.run import HANDOVER, STORE, Run, RunRecord, checkpoint_key, start_key, weights_key
+from f2f.trainer.settings import Settings
+from f2f.trainer.split import split
+
+
+def create_run(files: Folder, store: FeatureStore, settings: Settings, init: Run | None) -> Run:
+    """The record is written last: until it is there, the folder is not a run."""
+    if not store.clips:
+        raise F2FError(f"{store.files.location} has no clips yet. Add some with `f2f extract`.")
+    starts = _starts(init, store, settings) if init else {}
+    for level, weights in starts.items():
+        tensor_file.write(files, start_key(level), weights)
+    Header.create(Folder(files.path / STORE), store.manifest, store.header.basis, store.header.detector())
+    clips = [store.record(name) for name in store.clips]
+    training, validation = split({clip.name: len(clip.frames) for clip in clips})
+    if not validation:
+        say("The store is too small to hold frames out, so validation uses the training frames.")
+    record = RunRecord(
+        settings=settings,
+        store=store.files.location,
+        clips={clip.name: clip.source.content for clip in clips},
+        training=tuple(training),
+        validation=tuple(validation),
+        init=_digest(starts) if starts else None,
+    )
+    return Run(files, record).save()
+
+
+def continue_run(run: Run, store: FeatureStore, settings: Settings, init: Run | None, retrain: Sequence[int]) -> Run:
+    """Take on a new budget or a moved store, and refuse any other change. Levels in `retrain` begin again."""
+    record, where = run.record, run.files.location
+    _check_store(run, store)
+    # While a retraining is under way, the same command resumes it.
+    states = {level: read_state(run, level) for level in retrain}
+    over = all(progress_under(record.settings.level(level), state) >= 1 for level, state in states.items())
+    changes = record.settings.differences(settings, [f"p{level}" for level in retrain])
+    if init and _digest(_starts(init, store, settings)) != record.init:
+        changes.append(f"other starting weights than those of {init.files.location}")
+    if changes:
+        raise F2FError(
+            f"{where} was started with {'; '.join(changes)}. Leave the options out to carry on, pass a new --run "
+            "folder, or begin chosen levels again with --retrain."
+        )
+    for level in retrain if over or record.settings.differences(settings) else ():
+        if previous := run.files.read(weights_key(level)):
+            run.files.write(f"p{level}/previous.safetensors", previous)
+        for key in [*run.files.walk(f"p{level}")]:
+            if key == checkpoint_key(level) or key == HANDOVER or "tfevents" in key:
+                run.files.delete(key)
+    for key in [key for key in run.files.walk() if key.endswith(PARTIAL)]:
+        run.files.delete(key)
+    updated = record.model_copy(update={"settings": settings, "store": store.files.location})
+    return run if updated == record else replace(run, record=updated).save()
+
+
+def _check_store(run: Run, store: FeatureStore) -> None:
+    before, present = run.header().manifest, set(store.clips)
+    changes = [f"another {name}" for name, value in before if getattr(store.manifest, name) != value]
+    for name, content in run.record.clips.items():
+        if name not in present:
+            changes.append(f"no clip {name!r}")
+        elif store.record(name).source.content != content:
+            changes.append(f"a changed clip {name!r}")
+    again = f"`f2f train STORE --run NEW --init {run.files.location}`"
+    if changes:
+        raise F2FError(
+            f"{store.files.location} is not the store that {run.files.location} was trained on: it has "
+            f"{', '.join(changes[:5])}. Pass that store, or start a new run with {again}."
+        )
+    if added := sorted(present - set(run.record.clips)):
+        say(
+            f"{len(added)} clips, such as {added[0]!r}, are newer than this run and are left out. To use them: {again}."
+        )
+
+
+def _starts(init: Run, store: FeatureStore, settings: Settings) -> dict[int, dict[str, Tensor]]:
+    where, manifest = init.files.location, init.header().manifest
+    if (manifest.basis, manifest.calibration.model_codes) != (
+        store.manifest.basis,
+        store.manifest.calibration.model_codes,
+    ):
+        raise F2FError(
+            f"{store.files.location} has another basis than the store that {where} was trained on, so those weights "
+            f"mean nothing here. Make the store with `f2f extract --like {where}/{STORE}`."
+        )
+    if init.record.settings.model != settings.model:
+        raise F2FError(f"{where} holds the {init.record.settings.model} model. Pass that as --model.")
+    return {level: init.weights(level) for level in LEVELS}
+
+
+def _digest(starts: dict[int, dict[str, Tensor]]) -> str:
+    return tensor_file.digest(
+        {f"{level}/{name}": value for level, weights in starts.items() for name, value in weights.items()}
+    )

@@ -1,0 +1,103 @@
+"""A run's folder. It describes itself, so it can be moved, and forecasting needs nothing else."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from f2f.storage.errors import DamagedError, F2FError
+from f2f.storage.files import Folder
+from f2f.storage.header import Header
+from f2f.storage.records import Record, parse, to_json
+from f2f.trainer import tensor_file
+from f2f.trainer.models import build_model
+from f2f.trainer.models.base import LevelModel
+from f2f.trainer.settings import Settings
+from f2f.trainer.split import Stretch
+
+FORMAT_VERSION = 1
+RECORD = "run.json"
+STORE = "store"
+"""A store without clips: the detector, the basis and the sampling rule."""
+
+
+class RunRecord(Record):
+    version: int = FORMAT_VERSION
+    settings: Settings
+    store: str
+    """Where the store was."""
+    clips: dict[str, str]
+    """By name, the hash of each clip's source."""
+    training: tuple[Stretch, ...]
+    validation: tuple[Stretch, ...]
+    init: str | None
+    """A hash of the weights that the run started from."""
+
+
+@dataclass(frozen=True)
+class Run:
+    files: Folder
+    record: RunRecord
+
+    @classmethod
+    def open(cls, path: str | os.PathLike[str]) -> Run:
+        files = Folder(path)
+        where, data = f"{files.location}/{RECORD}", files.read(RECORD)
+        if data is None:
+            raise F2FError(f"There is no run at {files.location}. Check the path, or make one with `f2f train`.")
+        try:
+            sealed = parse(data, where)
+            if isinstance(version := sealed.get("version"), int) and version > FORMAT_VERSION:
+                raise F2FError(
+                    f"{where} has format version {version}; this f2f reads up to {FORMAT_VERSION}. Upgrade f2f."
+                )
+            return cls(files, RunRecord.unsealed(sealed, where))
+        except DamagedError as error:
+            raise DamagedError(
+                f"{error}. Restore the file; settings are changed with `f2f train`, not in it."
+            ) from error
+
+    def save(self) -> Run:
+        self.files.write(RECORD, to_json(self.record.sealed()))
+        return self
+
+    def header(self) -> Header:
+        return Header.open(Folder(self.files.path / STORE))
+
+    def weights(self, level: int) -> dict[str, Tensor]:
+        """The level's best validated weights."""
+        loaded = tensor_file.read(self.files, weights_key(level))
+        if loaded is None:
+            raise F2FError(f"{self.files.location} has no {weights_key(level)} yet. Finish it with `f2f train`.")
+        return loaded[0]
+
+    def model(self, level: int) -> LevelModel:
+        model = build_model(self.record.settings.model, self.header().manifest, level)
+        try:
+            model.load_state_dict(self.weights(level))
+        except RuntimeError as error:
+            raise F2FError(f"{self.files.path / weights_key(level)} belongs to another model. Restore it.") from error
+        return model.eval()
+
+
+def weights_key(level: int) -> str:
+    return f"p{level}.safetensors"
+
+
+def start_key(level: int) -> str:
+    """The weights that a level begins with, if not random ones."""
+    return f"p{level}/start.safetensors"
+
+
+def checkpoint_key(level: int) -> str:
+    return f"p{level}/checkpoint.safetensors"
+
+
+def log_key(level: int) -> str:
+    return f"p{level}/log.jsonl"
+
+
+HANDOVER = "p5/handover.safetensors"
+"""P5's weights at the moment when the other levels start from them."""

@@ -1,0 +1,82 @@
+"""Training batches. A batch depends only on the seed and its number, so a resumed run sees the same ones."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from f2f.storage import layout
+from f2f.storage.layout import INPUT_FRAMES
+from f2f.storage.store import Crop, FeatureStore
+from f2f.trainer.settings import LevelSettings
+from f2f.trainer.split import Stretch
+
+_STILL_OBJECT, _BACKGROUND = 0.3, 0.01
+"""How likely a crop is to be centred there, against 1 where an object comes or goes."""
+
+
+class Batch(NamedTuple):
+    frames: Tensor
+    """float32 (time, batch, channels or codes, height, width)."""
+    objectness: Tensor
+    """float32 (time, batch, 1, height, width), from 0 to 1."""
+
+
+class Sampler:
+    """Random crops of windows of four frames and up to `steps` more, as many as the longest stretch allows."""
+
+    def __init__(
+        self,
+        store: FeatureStore,
+        stretches: Sequence[Stretch],
+        level: int,
+        settings: LevelSettings,
+        *,
+        codes: int | None,
+        steps: int,
+        device: str,
+    ) -> None:
+        self._store, self._stretches, self._level, self._settings = store, stretches, level, settings
+        self._codes, self._device = codes, device
+        lengths = np.array([stop - start for _, start, stop in stretches])
+        self._length = min(INPUT_FRAMES + steps, int(lengths.max()))
+        self._firsts = np.cumsum([0, *(lengths - self._length + 1).clip(min=0)])
+
+    def batch(self, number: int) -> Batch:
+        random = np.random.default_rng([self._settings.seed, self._level, number])
+        windows = []
+        for index in random.integers(self._firsts[-1], size=self._settings.batch):
+            which = int(self._firsts.searchsorted(index, "right")) - 1
+            clip, start, _ = self._stretches[which]
+            windows.append((clip, start + int(index - self._firsts[which])))
+        size = np.min([layout.grid(self._store.record(clip).size, self._level) for clip, _ in windows], axis=0)
+        if self._settings.crop_pixels:
+            size = size.clip(max=max(self._settings.crop_pixels >> self._level, 1))
+        frames, objectness = zip(*(self._sample(clip, start, size, random) for clip, start in windows))
+        return Batch(torch.stack(frames, 1), torch.stack(objectness, 1).to(self._device))
+
+    def _sample(self, clip: str, start: int, size: np.ndarray, random: np.random.Generator) -> tuple[Tensor, Tensor]:
+        store, level, stop = self._store, self._level, start + self._length
+        objectness = store.stored(clip, layout.OBJECTNESS, start, stop) / np.float32(255)
+        last = objectness[INPUT_FRAMES - 1]
+        appeal = (np.abs(objectness[-1] - objectness[0]) + _STILL_OBJECT * last + _BACKGROUND).cumsum(dtype=float)
+        scale = 2.0 ** (layout.OBJECTNESS_LEVEL - level)
+        centre = np.array(np.unravel_index(appeal.searchsorted(random.random() * appeal[-1]), last.shape)) * scale
+        cells = layout.grid(store.record(clip).size, level)
+        corner = (centre - size * random.uniform(0.3, 0.7, 2)).round().clip(0, cells - size)
+        crop = Crop(*map(int, corner), *map(int, size))
+        if self._codes:
+            frames = store.codes(clip, level, start, stop, self._codes, crop, self._device)
+        else:
+            frames = store.features(clip, level, start, stop, crop, self._device)
+        on_grid = F.interpolate(
+            torch.from_numpy(objectness)[:, None], cells, mode="nearest-exact" if scale > 1 else "area"
+        )
+        weights = on_grid.narrow(2, crop.top, crop.height).narrow(3, crop.left, crop.width)
+        flipped = [axis for axis in (0, 3) if self._settings.augment and random.random() < 0.5]
+        return (frames.flip(flipped), weights.flip(flipped)) if flipped else (frames, weights)
