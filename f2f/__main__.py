@@ -1,0 +1,3 @@
+from f2f.cli import main
+
+main()

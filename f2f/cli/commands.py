@@ -1,0 +1,180 @@
+"""The main commands."""
+
+from typing import Annotated, Literal
+
+from typer import Argument, Option
+
+import f2f
+from f2f.cli.running import AsJson, compute, new_app
+
+app = new_app("Forecast the instance masks of video frames that have not happened yet. Try `f2f demo` first.")
+
+Videos = Annotated[list[str], Argument(help="Video files, folders of them, folders of frames, or a Cityscapes root.")]
+RunFolder = Annotated[str, Argument(help="A folder from `f2f train`.")]
+Split = Annotated[str, Option(help="The split of a Cityscapes root.")]
+Workers = Annotated[int | None, Option(help="Worker processes; 1 works without Ray. [default: from the hardware]")]
+RayAddress = Annotated[str | None, Option(metavar="HOST:PORT", help="Use this Ray cluster, not a private local one.")]
+
+
+@app.command(epilog="Example: f2f extract videos/ --store videos.zarr")
+def extract(
+    videos: Videos,
+    store: Annotated[str, Option(help="A folder or an s3:// URL. Options left out follow an existing store.")],
+    detector: Annotated[
+        str | None, Option(metavar="coco|FILE", help="A .pth or .safetensors file. [default: coco]")
+    ] = None,
+    codec: Annotated[Literal["auto", "float16"] | None, Option(help="[default: auto]")] = None,
+    quality: Annotated[
+        Literal["small", "standard", "high"] | None, Option(help="Size against fidelity. [default: standard]")
+    ] = None,
+    split: Split = "train",
+    step_seconds: Annotated[float | None, Option(help="Time between stored frames. [default: 0.17]")] = None,
+    frame_step: Annotated[int | None, Option(help="Store every Nth frame instead.")] = None,
+    max_size: Annotated[int | None, Option(help="Shrink frames with a longer side. [default: 2048]")] = None,
+    like: Annotated[str | None, Option(metavar="STORE", help="Reuse that store's detector, basis and options.")] = None,
+    verify: Annotated[bool, Option(help="Check the stored clips' bytes, and repair the damaged.")] = True,
+    workers: Workers = None,
+    ray_address: RayAddress = None,
+    as_json: AsJson = False,
+) -> None:
+    """Store the feature pyramids of videos. Run again, it does only what is missing."""
+    compute(
+        lambda: f2f.extract(
+            videos,
+            store,
+            detector=detector,
+            codec=codec,
+            quality=quality,
+            split=split,
+            step_seconds=step_seconds,
+            frame_step=frame_step,
+            max_size=max_size,
+            like=like,
+            verify=verify,
+            workers=workers,
+            ray_address=ray_address,
+        ),
+        lambda report: (
+            f"Extracted {report.frames} frames of {len(report.extracted)} clips into {report.store} "
+            f"in {report.seconds:.0f} s; {len(report.unchanged)} clips were already there."
+        ),
+        as_json,
+    )
+
+
+@app.command(epilog="Example: f2f train videos.zarr --run run --minutes 10")
+def train(
+    store: Annotated[str, Argument(help="A store from `f2f extract`.")],
+    run: Annotated[str, Option(help="The folder for weights, checkpoints and logs.")],
+    model: Annotated[Literal["motion", "paper"] | None, Option(help="[default: motion]")] = None,
+    minutes: Annotated[float | None, Option(help="Wall-clock budget, all levels and resumptions together.")] = None,
+    steps: Annotated[int | None, Option(help="Steps for each level.")] = None,
+    seed: Annotated[int | None, Option(help="[default: 0]")] = None,
+    config: Annotated[
+        str | None, Option(metavar="cityscapes|FILE", help="Settings in TOML; flags override them.")
+    ] = None,
+    init: Annotated[str | None, Option(metavar="RUN", help="Start all levels from an earlier run.")] = None,
+    levels: Annotated[str, Option(help="The levels to train.")] = "p2,p3,p4,p5",
+    retrain: Annotated[bool, Option("--retrain", help="Begin those levels again.")] = False,
+    p5_start: Annotated[
+        bool | None, Option("--p5-start/--no-p5-start", help="Start the finer levels from P5. [default: on]")
+    ] = None,
+    workers: Annotated[
+        int | None, Option(help="Levels that train at once; 1 works without Ray. [default: all]")
+    ] = None,
+    ray_address: RayAddress = None,
+    as_json: AsJson = False,
+) -> None:
+    """Train a forecaster for each level. Without a budget, until validation stops improving. Run again, it resumes."""
+    compute(
+        lambda: f2f.train(
+            store,
+            run,
+            model=model,
+            minutes=minutes,
+            steps=steps,
+            seed=seed,
+            config=config,
+            init=init,
+            levels=levels,
+            retrain=retrain,
+            p5_start=p5_start,
+            workers=workers,
+            ray_address=ray_address,
+        ),
+        lambda report: f"The run is in {report.run}, after {report.seconds / 60:.1f} minutes of training.",
+        as_json,
+    )
+
+
+@app.command(epilog="Example: f2f predict run street.mp4 --out forecast --horizon mid")
+def predict(
+    run: RunFolder,
+    video: Annotated[str, Argument(help="A video file or a folder of numbered frames.")],
+    out: Annotated[str, Option(help="The folder for forecast.json and forecast.mp4.")],
+    horizon: Annotated[Literal["short", "mid", "long"], Option(help="1, 3 or 9 steps ahead.")] = "mid",
+    as_json: AsJson = False,
+) -> None:
+    """Write future masks as COCO JSON, and a video of them over the frames that then came."""
+    compute(
+        lambda: f2f.predict(run, video, out, horizon=horizon),
+        lambda report: (
+            f"Forecast {report.frames} frames"
+            + (f", {report.horizon_seconds:.2f} s ahead" if report.horizon_seconds else "")
+            + f", {report.frames_past_end} of them past the end.\nMasks: {report.masks}\nVideo: {report.video}"
+        ),
+        as_json,
+    )
+
+
+@app.command(epilog="Example: f2f evaluate run held-out/ --methods f2f,copy")
+def evaluate(
+    run: RunFolder,
+    videos: Videos,
+    methods: Annotated[str, Option(help="Some of f2f, copy and oracle.")] = "f2f,copy",
+    horizons: Annotated[str, Option(help="Some of short, mid and long.")] = "short,mid",
+    truth: Annotated[str | None, Option(help="Cityscapes' gtFine. [default: the detector's own masks]")] = None,
+    split: Split = "val",
+    out: Annotated[str | None, Option(help="A folder for scores.json.")] = None,
+    workers: Workers = None,
+    as_json: AsJson = False,
+) -> None:
+    """Score forecasts against the frames that then came."""
+    compute(
+        lambda: f2f.evaluate(
+            run, videos, methods=methods, horizons=horizons, truth=truth, split=split, out=out, workers=workers
+        ),
+        lambda report: report,
+        as_json,
+    )
+
+
+@app.command(epilog="Example: f2f finetune cityscapes/ --out detector.safetensors")
+def finetune(
+    labelled: Annotated[str, Argument(help="A folder in Cityscapes' layout, with leftImg8bit and gtFine.")],
+    out: Annotated[str, Option(help="The .safetensors file to write.")],
+    detector: Annotated[
+        str, Option(metavar="coco|small|FILE", help="Where to start; small is narrow and untrained.")
+    ] = "coco",
+    steps: Annotated[int, Option(help="Training steps.")] = 6000,
+    seed: Annotated[int, Option(help="For the weights and the order of images.")] = 0,
+    as_json: AsJson = False,
+) -> None:
+    """Train a Mask R-CNN on Cityscapes' eight classes. Run again, it resumes."""
+    compute(
+        lambda: f2f.finetune(labelled, out, detector=detector, steps=steps, seed=seed),
+        lambda report: f"The detector is in {report.detector}, after {report.steps} steps on {report.images} images.",
+        as_json,
+    )
+
+
+@app.command(epilog="Example: f2f demo --out demo")
+def demo(
+    out: Annotated[str | None, Option(help="The folder to work in. [default: out/demo-PRESET]")] = None,
+    preset: Annotated[
+        Literal["small", "large"], Option(help="small takes minutes, large a quarter of an hour.")
+    ] = "small",
+    as_json: AsJson = False,
+) -> None:
+    """Draw a street world, then train a detector, extract, train, evaluate and predict on it, all offline."""
+    compute(lambda: f2f.demo(out, preset=preset), lambda report: report, as_json)

@@ -1,0 +1,1 @@
+"""Forecasts from a run: as objects in Python, and as COCO JSON and video on disk."""

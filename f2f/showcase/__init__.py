@@ -1,0 +1,1 @@
+"""The demo: a procedural street world, and the whole product run on it."""
