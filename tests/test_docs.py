@@ -1,0 +1,46 @@
+"""The examples in the docs run, and do what they say."""
+
+import re
+import shutil
+
+import numpy as np
+import pytest
+from support import FIXTURES, ROOT, RUN
+
+import f2f
+from f2f.trainer.settings import LEVEL_NAMES, LevelSettings, Settings, resolve
+
+
+def examples(page, language="python"):
+    return "\n".join(re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL))
+
+
+@pytest.fixture(autouse=True)
+def project(tmp_path, videos, monkeypatch):
+    shutil.copytree(FIXTURES / "store-v1", tmp_path / "videos.zarr")
+    shutil.copytree(RUN, tmp_path / "run")
+    shutil.copy(videos / "short.mp4", tmp_path / "street.mp4")
+    monkeypatch.chdir(tmp_path)
+
+
+def test_the_ten_line_decoder_gives_what_f2f_reads():
+    code, names = examples("store-format.md"), {}
+    assert "f2f" not in code
+    assert len(code.splitlines()) <= 10
+    exec(code, names)
+    assert np.allclose(names["features"], f2f.FeatureStore.open("videos.zarr").read("street", 24, 3), atol=1e-4)
+
+
+def test_the_python_page():
+    names = {}
+    exec(examples("python.md"), names)
+    assert names["masks"].shape[1:] == (128, 256)
+    assert names["masks"].any()
+    assert names["batch"]["p4"].shape[1:] == (5, 32, 8, 16)
+
+
+def test_the_settings_example_is_valid_and_every_key_is_listed(tmp_path):
+    (tmp_path / "s.toml").write_text(examples("train.md", "toml"))
+    assert resolve(None, "s.toml", {}, LEVEL_NAMES).p2.crop_pixels == 256
+    page = (ROOT / "docs/train.md").read_text()
+    assert all(f"`{key}`" in page for key in {*Settings.model_fields, *LevelSettings.model_fields} - {*LEVEL_NAMES})

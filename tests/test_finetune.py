@@ -1,0 +1,65 @@
+import numpy as np
+import pytest
+import torch
+from support import DETECTOR, SIZE
+
+import f2f
+from f2f.finetuning import loop
+from f2f.finetuning.start import starting_weights
+from f2f.labels.cityscapes import labelled_images, read_labels
+from f2f.pipeline.detector.weights import load_weights
+from f2f.showcase.render import render
+from f2f.showcase.world import CAR, PERSON, Actor, Camera, Street
+
+
+def street_of(*actors):
+    return Street(Camera(0, 4, 0, 0), list(actors), [], [], 1)
+
+
+def test_the_worlds_labels_are_exact_and_objects_occlude_and_grow():
+    colours = ((255, 0, 255), (0, 255, 0))
+    car, person = (
+        Actor(CAR, (0, 14), (0, 0), (1.8, 1.5, 4), colours),
+        Actor(PERSON, (0.5, 9), (0, 0), (0.7, 1.8, 0), colours),
+    )
+    (empty, _), (picture, ids), (_, both) = (
+        render(street_of(*actors), 0, SIZE) for actors in ([], [car], [car, person])
+    )
+    assert np.array_equal((picture != empty).any(2), ids == 26000)
+    assert 0 < (both == 26000).sum() < (ids == 26000).sum() < (render(street_of(car), 1, SIZE)[1] == 26000).sum()
+
+
+def test_the_world_has_cityscapes_layout(world):
+    image, labels = labelled_images(world, "val")[0]
+    assert image.read_bytes() == (world / "leftImg8bit_sequence/val/toytown" / image.name).read_bytes()
+    assert {name for name, _ in read_labels(labels).objects} <= {"person", "car"}
+    assert len(list(world.glob("leftImg8bit_sequence/val/*/*.png"))) == 10 * 30
+
+
+def test_finetuning_resumes_to_the_same_weights_and_overwrites_nothing(world, tmp_path, monkeypatch):
+    options = {"detector": "small", "steps": 4}
+    f2f.finetune(world, tmp_path / "a.safetensors", **options)
+    update = loop._update
+
+    def interrupted(model, optimiser, batch, step):
+        if step == 2:
+            raise KeyboardInterrupt
+        update(model, optimiser, batch, step)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(loop, "_SAVE_SECONDS", 0)
+        patch.setattr(loop, "_update", interrupted)
+        f2f.finetune(world, tmp_path / "b.safetensors", **options)
+    assert f2f.finetune(world, tmp_path / "b.safetensors", **options).resumed_from_step == 2
+    a, b = (load_weights(tmp_path / f"{name}.safetensors") for name in "ab")
+    assert (a.digest, a.architecture.channels) == (b.digest, 32)
+    assert f2f.finetune(world, tmp_path / "b.safetensors", **options).resumed_from_step == 4
+    with pytest.raises(f2f.F2FError, match="exists"):
+        f2f.finetune(world, tmp_path / "b.safetensors", detector=DETECTOR, steps=4)
+
+
+def test_classes_keep_their_weights_by_name():
+    before, after = load_weights(DETECTOR), starting_weights(DETECTOR, ["cat", "car", "person"], seed=0)
+    for layer in ("box_predictor.cls_score", "box_predictor.bbox_pred", "mask_predictor.mask_fcn_logits"):
+        old, new = (weights.tensors[f"roi_heads.{layer}.weight"] for weights in (before, after))
+        assert torch.equal(new.view(4, -1)[[0, 2, 3]], old.view(9, -1)[[0, 3, 1]].float())

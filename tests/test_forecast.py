@@ -1,0 +1,93 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+from pycocotools.coco import COCO
+from support import RUN, cli, cli_json, read_frames, write_frames
+
+import f2f
+from f2f.evaluation import driver
+
+
+def test_predict_writes_the_forecasters_masks_as_coco_and_goes_past_the_end(videos, tmp_path):
+    video = videos / "day 1/café.mp4"
+    report = cli_json("predict", RUN, video, "--out", tmp_path, "--horizon", "mid")
+    coco, frames = COCO(report["masks"]), read_frames(video)
+    assert sorted(coco.imgs) == list(range(18, 58, 3))
+    assert [image["id"] for image in coco.imgs.values() if image["past_end"]] == [51, 54, 57]
+    assert (report["horizon_seconds"], len(read_frames(report["video"]))) == (pytest.approx(9 / 17, abs=0.01), 14)
+    expected = f2f.Forecaster.load(RUN).predict(frames[12:22:3], steps=3)[-1]
+    annotations = coco.imgToAnns[30]
+    assert len(expected) > 1
+    assert np.array_equal([coco.annToMask(annotation) for annotation in annotations], expected.masks)
+    assert [coco.cats[annotation["category_id"]]["name"] for annotation in annotations] == [x.name for x in expected]
+
+
+def test_masks_come_back_at_the_sources_size(videos):
+    forecaster, frames = f2f.Forecaster.load(RUN), read_frames(videos / "long.mp4")[12:22:3]
+    (plain,) = forecaster.predict(frames, steps=1)
+    forecaster.sampling = forecaster.sampling.model_copy(update={"max_size": 256})
+    (large,) = forecaster.predict([frame.repeat(2, 0).repeat(2, 1) for frame in frames], steps=1)
+    a, b = plain.masks[:2].any(0), large.masks[:, ::2, ::2]
+    assert large.size == (256, 512)
+    assert (a & b.any(0)).sum() / a.sum() > 0.85
+
+
+@pytest.mark.parametrize(
+    "frames",
+    [
+        [],
+        [np.zeros((8, 8, 3), np.uint8)] * 3,
+        [np.zeros((8, 8, 3))] * 4,
+        [np.zeros((8, 8), np.uint8)] * 4,
+        [np.zeros((n, 8, 3), np.uint8) for n in (8, 8, 8, 9)],
+    ],
+)
+def test_frames_of_the_wrong_kind_are_refused(frames):
+    with pytest.raises(f2f.F2FError, match="4 RGB uint8 frames"):
+        f2f.Forecaster.load(RUN).predict(frames)
+
+
+def test_predict_never_overwrites_its_input(videos, tmp_path):
+    with pytest.raises(f2f.F2FError, match="another --out"):
+        f2f.predict(RUN, shutil.copy(videos / "short.mp4", tmp_path / "forecast.mp4"), tmp_path)
+
+
+def test_forecasts_beat_copying_against_true_labels(world):
+    report = f2f.evaluate(RUN, world, methods="f2f,copy,oracle", truth=world, workers=1)
+    assert [report.horizons[name]["windows"] for name in ("short", "mid")] == [10, 10]
+    for scores in report.results.values():
+        assert scores["copy"]["ap50"] < scores["f2f"]["ap50"] < scores["oracle"]["ap50"]
+        assert sorted(scores["oracle"]["classes"]) == ["car", "person"]
+
+
+def test_without_labels_the_detector_is_the_truth_and_says_so(videos, tmp_path):
+    args = ("evaluate", RUN, videos / "day 1", "--methods", "oracle,copy", "--workers", 1, "--out", tmp_path)
+    done = cli(*args)
+    report = json.loads((tmp_path / "scores.json").read_text())
+    assert "model-labelled" in report["truth"]
+    assert "model-labelled" in done.stdout
+    assert "0.53 s ahead, 11 windows" in done.stdout
+    assert report["results"]["mid"]["oracle"]["ap"] == 100
+    assert report["results"]["mid"]["copy"]["ap"] < report["results"]["short"]["copy"]["ap"] < 100
+
+
+def test_copying_is_perfect_when_nothing_moves(videos, tmp_path):
+    still = [read_frames(videos / "long.mp4")[20]] * 20
+    write_frames(tmp_path / "still.mkv", still, codec="ffv1", rate=17)
+    assert f2f.evaluate(RUN, tmp_path / "still.mkv", methods="copy", workers=1).results["mid"]["copy"]["ap"] == 100
+
+
+def test_cutting_a_clip_into_parts_changes_no_score(videos, monkeypatch):
+    whole = f2f.evaluate(RUN, videos / "day 1", workers=1)
+    monkeypatch.setattr(driver, "_PART_FRAMES", 3)
+    assert f2f.evaluate(RUN, videos / "day 1", workers=1) == whole
+
+
+def test_it_says_when_a_clip_was_trained_on_or_is_too_short(store, videos, tmp_path):
+    f2f.train(store, tmp_path / "run", steps=1, workers=1)
+    with pytest.raises(f2f.SkippedError, match="horizon mid: It takes 7 frames") as raised:
+        f2f.evaluate(tmp_path / "run", shutil.copy(videos / "short.mp4", tmp_path / "renamed.mp4"), workers=1)
+    assert raised.value.report.trained_on == ["renamed"]
+    assert list(raised.value.report.results) == ["short"]

@@ -1,0 +1,51 @@
+"""Stores and runs of every released format version must open, whole, for ever. Never regenerate the fixtures."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+from support import FIXTURES, RUN, SIZE
+
+import f2f
+from f2f.showcase.render import render
+from f2f.showcase.world import make_street
+
+STORE = FIXTURES / "store-v1"
+
+
+def test_a_version_1_store_reads_as_it_did():
+    store, expected = f2f.FeatureStore.open(STORE), np.load(FIXTURES / "store-v1.npz")
+    assert f2f.store.verify(STORE).ok
+    assert store.clips == ["street"]
+    assert store.frames("street") == list(range(0, 27, 3))
+    for level in (2, 3, 4, 5):
+        assert np.allclose(store.read("street", 24, level)[:, :4, :8], expected[f"p{level}"], atol=1e-4)
+    assert np.array_equal(store.objectness("street", 24), expected["objectness"])
+
+
+def test_a_version_1_run_still_finds_where_objects_will_be():
+    street = make_street(np.random.default_rng(1), 2)
+    pictures, ids = zip(*(render(street, 0.5 + 3 * step / 17, SIZE) for step in range(5)))
+    (forecast,) = f2f.Forecaster.load(RUN).predict(pictures[:4], steps=1)
+    found, truth = forecast.masks[[item.score > 0.5 for item in forecast]].any(0), ids[4] > 1000
+    assert (found & truth).sum() / (found | truth).sum() == pytest.approx(0.68, abs=0.03)
+
+
+@pytest.mark.parametrize(
+    ("fixture", "key", "opener"), [(STORE, "zarr.json", "FeatureStore.open"), (RUN, "run.json", "Forecaster.load")]
+)
+def test_a_newer_version_is_refused(tmp_path, fixture, key, opener):
+    copy = shutil.copytree(fixture, tmp_path / "copy")
+    content = json.loads((copy / key).read_text())
+    content.get("attributes", {"f2f": content})["f2f"]["version"] = 99
+    (copy / key).write_text(json.dumps(content))
+    kind, method = opener.split(".")
+    with pytest.raises(f2f.F2FError, match=r"version 99.*Upgrade f2f"):
+        getattr(getattr(f2f, kind), method)(copy)
+
+
+def test_a_version_1_checkpoint_resumes(tmp_path):
+    run = shutil.copytree(RUN, tmp_path / "run")
+    level = f2f.train(STORE, run, levels="p5", steps=3, workers=1).levels["p5"]
+    assert (level.resumed_from_step, level.step) == (1, 3)

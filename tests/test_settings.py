@@ -1,0 +1,62 @@
+import pytest
+
+import f2f
+from f2f.trainer.checkpoint import State
+from f2f.trainer.pace import Pace
+from f2f.trainer.settings import LEVEL_NAMES, resolve
+
+
+def from_text(tmp_path, text, **flags):
+    (tmp_path / "s.toml").write_bytes(text.encode() if isinstance(text, str) else text)
+    return resolve(None, tmp_path / "s.toml", flags, LEVEL_NAMES)
+
+
+def test_flags_override_tables_which_override_shared_keys(tmp_path):
+    settings = from_text(tmp_path, "batch = 2\nseed = 1\nminutes = 5\n[p2]\nbatch = 3\nseed = 2", seed=7, steps=9)
+    assert (settings.p2.batch, settings.p3.batch, settings.p2.seed, settings.p2.crop_pixels) == (3, 2, 7, 192)
+    assert (settings.p4.minutes, settings.p4.steps) == (None, 9)
+
+
+def test_a_file_saved_on_windows_reads_the_same(tmp_path):
+    windows = from_text(tmp_path, "\ufeff# réglages\r\nobject_weight = 2\r\nbatch = 2.0\r\n")
+    assert windows == from_text(tmp_path, "batch = 2\nobject_weight = 2.0")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("learning_rat = 1", "no setting 'learning_rat'"),
+        ("[p2]\nbach = 1", "no setting 'p2.bach'"),
+        ("[p6]\nbatch = 1", "no setting 'p6'"),
+        ("p2 = 1", "p2 cannot be 1"),
+        ("batch = 0", "batch cannot be 0"),
+        ("learning_rate = nan", "learning_rate cannot be nan"),
+        ("steps = 5\nminutes = 1", "both set the budget"),
+        ("batch: 2", "not TOML"),
+        ("", "holds no settings"),
+        ('model = "Paper"', "motion or paper"),
+        ("batch = 2".encode("utf-16"), "UTF-8"),
+    ],
+)
+def test_mistakes_are_named_with_their_file(tmp_path, text, message):
+    with pytest.raises(f2f.F2FError, match=rf"s\.toml.*{message}"):
+        from_text(tmp_path, text)
+
+
+@pytest.mark.parametrize(
+    ("level", "optimiser", "batch", "single_steps", "rates", "epochs"),
+    [
+        (5, "sgd", 4, 60_000, (1e-2, 5e-4), 60),
+        (4, "sgd", 1, 80_000, (5e-3, 1e-4), 10),
+        (3, "sgd", 1, 80_000, (1e-2, 2e-4), 10),
+        (2, "adam", 1, 80_000, (5e-5, 1e-5), 10),
+    ],
+)
+def test_the_cityscapes_recipe_is_the_papers_schedule(level, optimiser, batch, single_steps, rates, epochs):
+    settings = resolve(None, "cityscapes", {}, LEVEL_NAMES)
+    own = settings.level(level)
+    assert (own.optimiser, own.batch, own.steps) == (optimiser, batch, single_steps + epochs * 2975 // batch)
+    paces = [Pace(own, State(step=step), 1, None) for step in (single_steps - 1, single_steps)]
+    assert [(pace.finetuning, pace.learning_rate) for pace in paces] == list(zip((False, True), rates))
+    handovers = [Pace(settings.p5, State(step=step), settings.p5_first_share, None) for step in (59_999, 60_000)]
+    assert [pace.done for pace in handovers] == [False, True]
