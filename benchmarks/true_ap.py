@@ -1,0 +1,41 @@
+"""AP against true labels, from uncompressed and from stored features. Takes the folder of a finished `f2f demo`."""
+
+import tempfile
+from pathlib import Path
+
+import torch
+import typer
+from common import report
+
+import f2f
+from f2f.evaluation.report import scores
+from f2f.evaluation.truth import from_labels, match_by_class
+from f2f.labels.cityscapes import labelled_images
+from f2f.pipeline.detector.backbone import Backbone
+from f2f.pipeline.detector.head import Head
+from f2f.pipeline.detector.weights import Weights
+from f2f.pipeline.sources.cityscapes import ANNOTATED
+from f2f.pipeline.sources.stills import read_image
+from f2f.storage.layout import LEVELS
+
+
+def main(demo: Path) -> None:
+    matches = {"uncompressed": [], "stored": []}
+    with tempfile.TemporaryDirectory() as folder:
+        f2f.extract(demo / "world", folder, like=demo / "store.zarr", split="val", workers=1)
+        store = f2f.FeatureStore.open(folder)
+        weights = Weights.of_store(store.header)
+        backbone, head = Backbone(weights, torch.float32), Head(weights)
+        for clip, (image, labels) in zip(store.clips, labelled_images(demo / "world", "val"), strict=True):
+            frame = read_image(image)
+            stored = {level: store.read(clip, ANNOTATED, level)[None] for level in LEVELS}
+            for name, pyramid in zip(matches, (backbone(frame), stored)):
+                size = frame.shape[:2]
+                matches[name].append(match_by_class(head(pyramid, size), from_labels(labels, size)))
+        ratio = f2f.store.info(folder).ratio
+    figures = {f"{name}_{key}": scores(found)[key] for name, found in matches.items() for key in ("ap50", "ap")}
+    report(frames=len(store.clips), times_smaller_than_float32=ratio, **figures)
+
+
+if __name__ == "__main__":
+    typer.run(main)
