@@ -58,12 +58,10 @@ def dequantise(integers: Tensor, level: int, step: Tensor) -> Tensor:
     """int16 (frames, 16, count, rows, columns) and a step a frame, to float32 (frames, count, 4 rows, 4 columns)."""
     frames, _, count, rows, columns = integers.shape
     scaled = (patterns(level) * step.view(-1, 1, 1)).to(integers.device)
-    # Seen as one 16-byte number, each row of a tile moves in one piece.
-    lines = torch.empty(frames, count, rows, TILE, columns, dtype=torch.complex128, device=integers.device)
     with torch.autocast(integers.device.type, enabled=False):
-        for frame, pattern, out in zip(integers, scaled, lines):  # one at a time, so that it stays in the cache
-            tiles = frame.flatten(1).float().sub_(ZERO).T @ pattern
-            out.transpose(2, 3).copy_(tiles.view(torch.complex128).view(count, rows, columns, TILE))
+        tiles = integers.flatten(2).float().sub_(ZERO).mT @ scaled
+    # Seen as one 16-byte number, each row of a tile moves in one piece.
+    lines = tiles.view(torch.complex128).view(frames, count, rows, columns, TILE).transpose(3, 4).flatten()
     return lines.view(torch.float32).view(frames, count, rows * TILE, columns * TILE)
 
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -91,10 +91,21 @@ class ShardedArray:
         if [_ABSENT, _ABSENT] in ranges:
             raise DamagedError(f"{key} lacks a chunk")
         chunk = np.empty(self.chunk, self.dtype)
-        for parts, (_, length), data in zip(itertools.product(*spans), ranges, files.read_ranges(key, ranges)):
+        for parts, (_, length), data in zip(itertools.product(*spans), ranges, _read_all(files, key, ranges)):
             blosc.decompress(_opened(data, length, key), chunk)
             _, inside, outside = zip(*parts)
             out[outside] = chunk[inside]
+
+
+def _read_all(files: Files, key: str, ranges: Sequence[Sequence[int]]) -> Iterator[bytes]:
+    """The bytes of each (offset, length). Neighbours are fetched in one request."""
+    runs: list[list[int]] = []  # the edges of adjacent chunks
+    for offset, length in ranges:
+        if not runs or runs[-1][-1] != offset:
+            runs.append([offset])
+        runs[-1].append(offset + length)
+    for edges, data in zip(runs, files.read_ranges(key, [(edges[0], edges[-1] - edges[0]) for edges in runs])):
+        yield from (data[start - edges[0] : stop - edges[0]] for start, stop in itertools.pairwise(edges))
 
 
 def _spans(start: int, extent: int, side: int) -> list[tuple[int, slice, slice]]:
