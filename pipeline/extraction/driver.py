@@ -11,7 +11,7 @@ from rich.filesize import decimal
 
 from f2f.pipeline.detector.weights import COCO, Weights, load_weights
 from f2f.pipeline.extraction.creation import create_store
-from f2f.pipeline.extraction.plan import Task, segment_blocks, survey
+from f2f.pipeline.extraction.plan import Task, segments, survey
 from f2f.pipeline.extraction.report import ExtractReport
 from f2f.pipeline.extraction.settings import Request
 from f2f.pipeline.extraction.worker import extract_segment, seconds_per_pixel
@@ -115,10 +115,8 @@ def _write(header: Header, tasks: Sequence[Task], pool: Pool, report: ExtractRep
         return finished
 
     _announce(header, tasks, pool)
-    most_blocks = segment_blocks(tasks, pool.workers)
-    for index, task in enumerate(tasks):
-        for segment in task.segments(most_blocks):
-            pool.submit((index, len(segment.picks)), extract_segment, header.files.location, header.manifest, segment)
+    for index, segment in segments(tasks, pool.workers):
+        pool.submit((index, len(segment.picks)), extract_segment, header.files.location, header.manifest, segment)
     with progress("Extracting frames", sum(task.missing_frames for task in tasks)) as advance:
         for (index, frames), blocks in pool.results():
             task = tasks[index]

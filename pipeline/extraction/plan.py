@@ -40,22 +40,24 @@ class Task:
     def missing_frames(self) -> int:
         return sum(len(self.clip.block_frames(number)) for number in self.missing)
 
-    def segments(self, most_blocks: int) -> Iterator[Segment]:
-        """Runs of missing blocks. A video that cannot seek is not cut, as each part would decode from its start."""
-        timeline, size = self.timeline, layout.BLOCK_FRAMES
-        for _, pairs in groupby(enumerate(self.missing), lambda pair: pair[1] - pair[0]):
+
+def segments(tasks: Sequence[Task], workers: int) -> Iterator[tuple[int, Segment]]:
+    """Runs of missing blocks, each with its task's position. They shorten towards the end, so workers finish together.
+
+    A video that cannot seek is not cut, as each part would decode from its start.
+    """
+    remaining, size = sum(len(task.missing) for task in tasks), layout.BLOCK_FRAMES
+    for index, task in enumerate(tasks):
+        timeline = task.timeline
+        for _, pairs in groupby(enumerate(task.missing), lambda pair: pair[1] - pair[0]):
             run = [number for _, number in pairs]
-            length = most_blocks if timeline.random_access else len(run)
-            for first in run[::length]:
-                picks = timeline.picks[first * size : min(first + length, run[-1] + 1) * size]
-                yield Segment(self.source, timeline.source_size, timeline.size, self.clip.folder, first, picks)
-
-
-def segment_blocks(tasks: Sequence[Task], workers: int) -> int:
-    """Short enough that the workers finish together and a crash loses little, long enough that seeking is rare."""
-    return (
-        min(math.ceil(sum(len(task.missing) for task in tasks) / (workers * _SEGMENTS_PER_WORKER)), _MOST_BLOCKS) or 1
-    )
+            first, stop = run[0], run[-1] + 1
+            while first < stop:
+                share = min(math.ceil(remaining / (workers * _SEGMENTS_PER_WORKER)), _MOST_BLOCKS)
+                end = min(first + share, stop) if timeline.random_access else stop
+                picks = timeline.picks[first * size : end * size]
+                yield index, Segment(task.source, timeline.source_size, timeline.size, task.clip.folder, first, picks)
+                remaining, first = remaining - (end - first), end
 
 
 def survey(
