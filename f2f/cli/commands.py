@@ -172,7 +172,7 @@ def finetune(
 def demo(
     out: Annotated[str | None, Option(help="The folder to work in. [default: out/demo-PRESET]")] = None,
     preset: Annotated[
-        Literal["small", "large"], Option(help="small takes minutes, large a quarter of an hour.")
+        Literal["small", "large"], Option(help="small takes under five minutes, large about ten.")
     ] = "small",
     as_json: AsJson = False,
 ) -> None:

@@ -6,21 +6,24 @@ from fractions import Fraction
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw, ImageEnhance, ImageFont
 
 from f2f.pipeline.detector.instances import Instances
 from f2f.storage.files import replacing
 
 MIN_SCORE = 0.5
 _COLOURS = np.array([(0, 200, 255), (255, 64, 129), (255, 214, 0), (0, 230, 160), (178, 132, 255), (255, 128, 0)])
-_OPACITY = 0.4
+_OPACITY = 0.45
+_SATURATION = 0.2
+"""Of the frame, so that the masks are the only strong colours."""
 _LEAST_WIDTH = 640
 
 
 def overlay(pixels: np.ndarray, instances: Instances, caption: str) -> np.ndarray:
     """Tinted, outlined masks in a colour for each class, above a caption. Small frames are enlarged."""
     zoom = -(-_LEAST_WIDTH // max(pixels.shape[:2]))
-    canvas = pixels.repeat(zoom, 0).repeat(zoom, 1)
+    faded = ImageEnhance.Color(Image.fromarray(pixels)).enhance(_SATURATION)
+    canvas = np.asarray(faded).repeat(zoom, 0).repeat(zoom, 1)
     for item in reversed(instances):
         if item.score >= MIN_SCORE:
             patch = item.mask.patch.repeat(zoom, 0).repeat(zoom, 1)

@@ -13,7 +13,7 @@ from f2f.showcase.render import render
 from f2f.showcase.world import make_street
 
 CITY = "toytown"
-_VIDEO_SECONDS = 6
+_VIDEO_SECONDS = 4
 
 
 @dataclass(frozen=True)
