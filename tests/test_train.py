@@ -48,13 +48,13 @@ def run(finished, tmp_path):
 
 
 def test_training_learns_and_leaves_its_measurements(store, tmp_path):
-    report = train(store, tmp_path, steps=120, levels="p4", p5_start=False)
-    assert list(weights(tmp_path)) == ["p4.safetensors"]
-    assert report.levels["p4"].validation_error < 0.95
-    lines = [json.loads(line) for line in (tmp_path / "p4/log.jsonl").read_text().splitlines()]
+    report = train(store, tmp_path, steps=80, levels="p2", p5_start=False)
+    assert list(weights(tmp_path)) == ["p2.safetensors"]
+    assert report.levels["p2"].validation_error < 0.85
+    lines = [json.loads(line) for line in (tmp_path / "p2/log.jsonl").read_text().splitlines()]
     assert {"loss", "validation", "samples_per_second", "waiting", "seconds_left"} <= lines[-1].keys()
-    assert report.levels["p4"].validation_error == min(line.get("validation", 9) for line in lines)
-    events = EventAccumulator(str(tmp_path / "p4")).Reload().Scalars("loss")
+    assert report.levels["p2"].validation_error == min(line.get("validation", 9) for line in lines)
+    events = EventAccumulator(str(tmp_path / "p2")).Reload().Scalars("loss")
     assert [(event.step, event.value) for event in events] == [(x["step"], pytest.approx(x["loss"])) for x in lines]
     assert Image.open(tmp_path / "loss.png").width > 500
 
