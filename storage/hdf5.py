@@ -14,8 +14,8 @@ from f2f.storage.basis import Basis
 from f2f.storage.codec import patterns
 from f2f.storage.errors import DamagedError, F2FError
 from f2f.storage.files import Files, holds_other_files, replacing
-from f2f.storage.header import Header, read_manifest
-from f2f.storage.records import Clip, parse, sha256, to_json
+from f2f.storage.header import Header
+from f2f.storage.records import Clip, Manifest, parse, sha256, to_json
 from f2f.storage.store import FeatureStore
 from f2f.storage.writer import begin_clip, commit_clip, sweep, write_block
 
@@ -60,7 +60,7 @@ def exported_frames(path: Path) -> int:
 def import_store(path: Path, files: Files, advance: Callable[[int], None]) -> None:
     """Make a store from an export, or finish making it. Clips that the store already has are left alone."""
     with _opened(path) as file:
-        manifest = read_manifest(parse(file.attrs["f2f"], str(path)), str(path))
+        manifest = Manifest.unsealed(parse(file.attrs["f2f"], str(path)), str(path))
         basis = Basis(*(torch.from_numpy(file[layout.BASIS][name][()]) for name in ("mean", "analysis", "synthesis")))
         detector = file["detector"][()].tobytes()
         if (basis.digest, sha256(detector)) != (manifest.basis, manifest.detector_file):

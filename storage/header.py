@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -34,7 +34,7 @@ class Header:
             sealed = (parse(root, where).get("attributes") or {}).get("f2f")
             if not isinstance(sealed, dict):
                 raise F2FError(f"{files.location} is a Zarr store, but not one of f2f's. Check the path.")
-            return cls(files, read_manifest(sealed, where))
+            return cls(files, Manifest.unsealed(sealed, where))
         except DamagedError as error:
             raise DamagedError(f"{error}. {_RESTORE}") from error
 
@@ -68,15 +68,6 @@ class Header:
                 "Run `f2f extract` on the store with the `--detector` that it was made with."
             )
         return data
-
-
-def read_manifest(sealed: dict[str, Any], where: str) -> Manifest:
-    version = sealed.get("version")
-    if isinstance(version, int) and version > layout.FORMAT_VERSION:
-        raise F2FError(
-            f"{where} has format version {version}, and this f2f reads up to {layout.FORMAT_VERSION}. Upgrade f2f."
-        )
-    return Manifest.unsealed(sealed, where)
 
 
 def shared_nodes(basis: Basis) -> dict[str, bytes]:

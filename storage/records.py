@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 
 from f2f.storage import layout
-from f2f.storage.errors import DamagedError
+from f2f.storage.errors import DamagedError, F2FError
 
 Codec = Literal["auto", "float16"]
 Quality = Literal["small", "standard", "high"]
@@ -43,6 +43,12 @@ class Record(BaseModel):
 
     @classmethod
     def unsealed(cls, sealed: dict[str, Any], where: str) -> Self:
+        """A record with a `version` field refuses versions past that field's default, before it checks anything."""
+        field, version = cls.model_fields.get("version"), sealed.get("version")
+        if field and isinstance(version, int) and version > field.default:
+            raise F2FError(
+                f"{where} has format version {version}, and this f2f reads up to {field.default}. Upgrade f2f."
+            )
         content = {name: value for name, value in sealed.items() if name != "checksum"}
         if sealed.get("checksum") != sha256(to_json(content)):
             raise DamagedError(f"{where} fails its checksum")

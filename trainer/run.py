@@ -48,12 +48,7 @@ class Run:
         if data is None:
             raise F2FError(f"There is no run at {files.location}. Check the path, or make one with `f2f train`.")
         try:
-            sealed = parse(data, where)
-            if isinstance(version := sealed.get("version"), int) and version > FORMAT_VERSION:
-                raise F2FError(
-                    f"{where} has format version {version}; this f2f reads up to {FORMAT_VERSION}. Upgrade f2f."
-                )
-            return cls(files, RunRecord.unsealed(sealed, where))
+            return cls(files, RunRecord.unsealed(parse(data, where), where))
         except DamagedError as error:
             raise DamagedError(
                 f"{error}. Restore the file; settings are changed with `f2f train`, not in it."
