@@ -121,10 +121,14 @@ def step_frames(sampling: Sampling, rate: float | None) -> int:
     return max(round(sampling.step_seconds * rate), 1) if rate and sampling.step_seconds else _UNTIMED_STEP
 
 
-def network_size(size: tuple[int, int], max_size: int) -> tuple[int, int]:
-    """A frame's size once its longer side is at most `max_size`."""
+def check_size(size: tuple[int, int]) -> None:
     if size[0] * size[1] > MAX_PIXELS:
         raise F2FError(f"Its frames are {size[1]}x{size[0]}, past the limit of {MAX_PIXELS:,} pixels. Scale it down.")
+
+
+def network_size(size: tuple[int, int], max_size: int) -> tuple[int, int]:
+    """A frame's size once its longer side is at most `max_size`."""
+    check_size(size)
     scale = min(max_size / max(size), 1)
     return max(round(size[0] * scale), 1), max(round(size[1] * scale), 1)
 

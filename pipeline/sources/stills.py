@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps
 
-from f2f.pipeline.sources.source import Pick, Source, Timeline, network_size, step_frames
+from f2f.pipeline.sources.source import Pick, Source, Timeline, check_size, network_size, step_frames
 from f2f.storage.errors import F2FError
 
 SUFFIXES = frozenset({".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"})
@@ -25,7 +25,7 @@ def read_image(path: Path) -> np.ndarray:
     """RGB uint8 (height, width, 3), upright."""
     try:
         with Image.open(path) as stored:
-            network_size((stored.height, stored.width), 1)
+            check_size((stored.height, stored.width))
             image = ImageOps.exif_transpose(stored)
             if image.mode.startswith("I"):  # Pillow would clip 16-bit grey at 255
                 image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from f2f.pipeline.sources.source import Pick, Source, Timeline, network_size, resized, step_frames
+from f2f.pipeline.sources.source import Pick, Source, Timeline, check_size, network_size, resized, step_frames
 from f2f.storage.errors import F2FError
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ class Video(Source):
 
     def _scan(self) -> Timeline:
         with self._open() as (container, stream):
-            network_size((stream.height or 1, stream.width or 1), self.sampling.max_size)  # refuse before decoding
+            check_size((stream.height or 1, stream.width or 1))  # refuse before decoding
             frames = container.decode(stream)
             first = next(frames, None)
             if first is None:
@@ -106,7 +106,7 @@ def _is(pick: Pick, position: int, frame: VideoFrame) -> bool:
 def _upright(frame: VideoFrame, stream: VideoStream) -> np.ndarray:
     """As a player shows it: square pixels, and turned by the file's rotation."""
     width = round(frame.width * (stream.sample_aspect_ratio or 1))
-    network_size((frame.height, width), 1)
+    check_size((frame.height, width))
     return np.rot90(resized(frame.to_ndarray(format="rgb24"), (frame.height, width)), round(frame.rotation / 90))
 
 
