@@ -28,7 +28,7 @@ class Backbone:
 
     def __init__(self, weights: Weights, dtype: torch.dtype, basis: Basis | None = None) -> None:
         backbone = weights.model().backbone.requires_grad_(False)
-        _fold_norms(backbone)
+        fold_norms(backbone)
         outputs = [block[0] for block in backbone.fpn.layer_blocks]
         if basis is not None:
             analysis = basis.analysis.double()
@@ -38,8 +38,9 @@ class Backbone:
         self.device, self.dtype = hardware.device(), dtype
         backbone.to(self.device, dtype, memory_format=torch.channels_last)
         self._body, self._laterals, self._outputs = backbone.body, backbone.fpn.inner_blocks, outputs
-        self._mean = 255 * torch.tensor(weights.architecture.pixel_mean, device=self.device)
-        self._std = 255 * torch.tensor(weights.architecture.pixel_std, device=self.device)
+        shape = weights.architecture
+        self._mean = 255 * torch.tensor(shape.pixel_mean * shape.frames, device=self.device)
+        self._std = 255 * torch.tensor(shape.pixel_std * shape.frames, device=self.device)
 
     def __call__(self, frame: np.ndarray, count: int | None = None) -> Pyramid:
         """The first `count` channels or codes of an RGB uint8 frame (height, width, 3)."""
@@ -85,7 +86,7 @@ def cut_tiles(planes: Tensor, tiles: Tensor, margin: int = 0) -> Tensor:
     return cut.view(len(tiles), len(offsets), len(offsets), cells.shape[1]).permute(0, 3, 1, 2)
 
 
-def _fold_norms(network: nn.Module) -> None:
+def fold_norms(network: nn.Module) -> None:
     """In torchvision's blocks each norm is registered right after the convolution that it follows."""
     for parent in list(network.modules()):
         for (_, conv), (name, norm) in pairwise(list(parent.named_children())):

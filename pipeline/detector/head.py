@@ -1,5 +1,6 @@
 """The feature pyramid, or its codes, to instances."""
 
+import math
 from collections.abc import Mapping
 
 import torch
@@ -7,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torchvision.models.detection.image_list import ImageList
 
-from f2f.pipeline.detector.backbone import Pyramid
+from f2f.pipeline.detector.backbone import Pyramid, fold_norms
 from f2f.pipeline.detector.instances import Instance, Instances, Mask
 from f2f.pipeline.detector.weights import Weights
 from f2f.pipeline.runtime import hardware
@@ -16,6 +17,8 @@ from f2f.storage.layout import LEVELS
 
 Size = tuple[int, int]
 """(height, width) in pixels."""
+_CELLS_AT_ONCE, _MASKS_AT_ONCE = {"cpu": 8192, "cuda": 2**20}, {"cpu": 8, "cuda": 128}
+"""A processor's share stays in its caches; a GPU takes a whole frame's."""
 
 
 class Head:
@@ -37,11 +40,14 @@ class Head:
         model = Weights(shape, weights.tensors).model().requires_grad_(False)
         self.classes, self.device = shape.classes, hardware.device()
         self.rpn, self.roi = model.rpn, model.roi_heads
+        fold_norms(self.roi)
+        self._paste = _paste_exactly if shape.family == "detectron2" else _paste
         self._coded = basis is not None
         if basis is not None:
             # Each level's mean rides on a constant channel of its own, so that zero padding stays exact.
             decode = torch.cat([basis.synthesis[:, :codes], basis.mean.T], dim=1)
-            for layer in (self.rpn.head.conv[0][0], self.roi.box_head.fc6, self.roi.mask_head[0][0]):
+            for part in (self.rpn.head.conv, self.roi.box_head, self.roi.mask_head):
+                layer = next(layer for layer in part.modules() if isinstance(layer, nn.Conv2d | nn.Linear))
                 folded = decode.T @ layer.weight.view(len(layer.weight), basis.channels, -1)
                 shaped = folded.reshape(len(folded), -1, *layer.weight.shape[2:])
                 layer.weight = nn.Parameter(shaped, requires_grad=False)
@@ -49,6 +55,7 @@ class Head:
         self.rpn.head.conv = _Cast(self.rpn.head.conv, dtype)
         self.roi.box_head = _Cast(self.roi.box_head, dtype)
         self.roi.mask_head = _Cast(self.roi.mask_head, dtype)
+        self.rpn.head = _InStrips(self.rpn.head, overlap=len(self.rpn.head.conv.inner))
         for part in (self.rpn, self.roi):
             part.to(self.device, memory_format=torch.channels_last)
 
@@ -61,10 +68,10 @@ class Head:
         out_size = out_size or size
         boxes = boxes.cpu() * torch.tensor([out_size[1] / size[1], out_size[0] / size[0]] * 2)
         objects = (
-            Instance(label, self.classes[label], score, tuple(box.tolist()), _paste(mask, box, out_size))
+            Instance(label, self.classes[label], score, tuple(box.tolist()), self._paste(mask, box, out_size))
             for box, score, label, mask in zip(boxes, scores.tolist(), labels.tolist(), masks)
         )
-        return Instances(out_size, tuple(item for item in objects if item.mask.area))
+        return Instances.of(out_size, objects)
 
     def maps(self, pyramid: Pyramid) -> dict[str, Tensor]:
         """The pyramid under torchvision's names, with P6, which is every second cell of P5."""
@@ -97,9 +104,12 @@ class Head:
 
     def mask_logits(self, maps: dict[str, Tensor], boxes: Tensor, labels: Tensor, size: Size) -> Tensor:
         """Each box's mask for its own class: (boxes, 28, 28)."""
-        enlarge, relu, last = self.roi.mask_predictor
-        hidden = relu(enlarge(self.roi.mask_head(self.roi.mask_roi_pool(maps, [boxes], [size]))))
-        return torch.einsum("nchw,nc->nhw", hidden, last.weight.flatten(1)[labels]) + last.bias[labels, None, None]
+        (enlarge, relu, last), batch = self.roi.mask_predictor, _MASKS_AT_ONCE[self.device.type]
+        logits = [
+            torch.einsum("nchw,nc->nhw", relu(enlarge(self.roi.mask_head(pooled))), last.weight.flatten(1)[own])
+            for pooled, own in zip(self.roi.mask_roi_pool(maps, [boxes], [size]).split(batch), labels.split(batch))
+        ]
+        return torch.cat(logits) + last.bias[labels, None, None]
 
 
 class _Cast(nn.Module):
@@ -113,6 +123,25 @@ class _Cast(nn.Module):
         return self.inner(x.to(self.dtype)).float()
 
 
+class _InStrips(nn.Module):
+    """Runs the proposal network on strips of rows, since its hidden layer is many times the size of its input."""
+
+    def __init__(self, inner: nn.Module, overlap: int) -> None:
+        super().__init__()
+        self.inner, self.overlap = inner, overlap
+
+    def forward(self, maps: list[Tensor]) -> tuple[list[Tensor], ...]:
+        return tuple(map(list, zip(*map(self._level, maps))))
+
+    def _level(self, planes: Tensor) -> list[Tensor]:
+        rows, strips = max(_CELLS_AT_ONCE[planes.device.type] // planes.shape[3], 8), []
+        for top in range(0, planes.shape[2], rows):
+            above = min(top, self.overlap)
+            outputs = self.inner([planes[:, :, top - above : top + rows + self.overlap]])
+            strips.append([output[:, :, above : above + rows] for (output,) in outputs])
+        return [torch.cat(parts, 2) for parts in zip(*strips)]
+
+
 def _paste(probabilities: Tensor, box: Tensor, size: Size) -> Mask:
     """Stretch a mask over its box with torchvision's rounding, without making a frame-sized array."""
     side = probabilities.shape[-1]
@@ -120,5 +149,14 @@ def _paste(probabilities: Tensor, box: Tensor, size: Size) -> Mask:
     left, top, right, bottom = torch.cat([centre - half, centre + half]).long().tolist()
     stretched = (max(bottom - top + 1, 1), max(right - left + 1, 1))
     patch = F.interpolate(F.pad(probabilities, (1, 1, 1, 1))[None, None], stretched, mode="bilinear")[0, 0]
-    inside = patch[max(-top, 0) : max(size[0] - top, 0), max(-left, 0) : max(size[1] - left, 0)]
-    return Mask(max(top, 0), max(left, 0), (inside > 0.5).numpy())
+    return Mask(top, left, (patch > 0.5).numpy()).within(size)
+
+
+def _paste_exactly(probabilities: Tensor, box: Tensor, size: Size) -> Mask:
+    """Sample a mask at the centres of the pixels in and around its box, as detectron2 does."""
+    left, top, right, bottom = box.tolist()
+    x, y = (torch.arange(math.floor(low) - 1, math.ceil(high) + 1) for low, high in ((left, right), (top, bottom)))
+    across, down = (x + 0.5 - left) / (right - left) * 2 - 1, (y + 0.5 - top) / (bottom - top) * 2 - 1
+    grid = torch.stack(torch.meshgrid(across, down, indexing="xy"), -1)
+    patch = F.grid_sample(probabilities[None, None], grid[None], align_corners=False)[0, 0]
+    return Mask(int(y[0]), int(x[0]), (patch >= 0.5).numpy()).within(size)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -23,6 +23,10 @@ class Mask:
         if not len(rows):
             return cls(0, 0, np.zeros((0, 0), bool))
         return cls(int(rows[0]), int(columns[0]), full[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1].copy())
+
+    def trimmed(self) -> Mask:
+        """In the smallest patch that holds it."""
+        return Mask.from_full(self.patch).moved(self.left, self.top)
 
     @property
     def bottom(self) -> int:
@@ -47,6 +51,29 @@ class Mask:
         full[self.window] = self.patch
         return full
 
+    def moved(self, x: float, y: float) -> Mask:
+        """Moved by whole pixels. It may then lie partly outside the frame."""
+        return Mask(self.top + round(y), self.left + round(x), self.patch)
+
+    def scaled(self, size: tuple[int, int], new_size: tuple[int, int]) -> Mask:
+        """As it would be in the frame resized to `new_size`, by nearest neighbours."""
+        rows, columns = (((np.arange(new) + 0.5) * old / new).astype(int) for old, new in zip(size, new_size))
+        (top, bottom), (left, right) = (
+            rows.searchsorted([self.top, self.bottom]),
+            columns.searchsorted([self.left, self.right]),
+        )
+        return Mask(int(top), int(left), self.patch[rows[top:bottom] - self.top][:, columns[left:right] - self.left])
+
+    def within(self, size: tuple[int, int]) -> Mask:
+        """The part inside a frame of (height, width)."""
+        top, left = min(max(self.top, 0), size[0]), min(max(self.left, 0), size[1])
+        rows, columns = (slice(max(-at, 0), max(side - at, 0)) for at, side in zip((self.top, self.left), size))
+        return Mask(top, left, self.patch[rows, columns])
+
+    def iou(self, other: Mask) -> float:
+        shared = self.overlap(other)
+        return shared / (self.area + other.area - shared) if shared else 0.0
+
     def overlap(self, other: Mask) -> int:
         """The number of pixels in both masks."""
         top, bottom = max(self.top, other.top), min(self.bottom, other.bottom)
@@ -55,6 +82,14 @@ class Mask:
             return 0
         a, b = (m.patch[top - m.top : bottom - m.top, left - m.left : right - m.left] for m in (self, other))
         return int(np.count_nonzero(a & b))
+
+
+def regions(ids: np.ndarray) -> dict[int, Mask]:
+    """The mask of each id above zero in a map of ids, in one pass over it."""
+    from scipy.ndimage import find_objects
+
+    windows = ((id_, window) for id_, window in enumerate(find_objects(ids), start=1) if window)
+    return {id_: Mask(window[0].start, window[1].start, ids[window] == id_) for id_, window in windows}
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,6 +101,24 @@ class Instance:
     score: float
     box: tuple[float, float, float, float]
     mask: Mask
+    certainty: float = 1.0
+    """The part of `score` that is about the forecast's place, as against whether there is an object at all."""
+    velocity: tuple[float, float] = (0.0, 0.0)
+    """Pixels a step in x and y, if the method knows."""
+    track: int | None = None
+
+    @classmethod
+    def around(cls, label: int, name: str, score: float, mask: Mask) -> Instance:
+        """An instance whose box is its mask's patch."""
+        return cls(label, name, score, (mask.left, mask.top, mask.right, mask.bottom), mask)
+
+    @property
+    def present(self) -> bool:
+        """Whether it counts where instances cannot be ranked: in pictures, semantic maps and coverage."""
+        return self.score >= 0.5 * self.certainty
+
+    def with_mask(self, mask: Mask) -> Instance:
+        return replace(self, box=(mask.left, mask.top, mask.right, mask.bottom), mask=mask)
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,6 +128,11 @@ class Instances:
     size: tuple[int, int]
     objects: tuple[Instance, ...]
 
+    @classmethod
+    def of(cls, size: tuple[int, int], objects: Iterable[Instance]) -> Instances:
+        """Ranked, and without those whose masks are empty."""
+        return cls(size, tuple(sorted((item for item in objects if item.mask.area), key=lambda item: -item.score)))
+
     def __len__(self) -> int:
         return len(self.objects)
 
@@ -83,6 +141,9 @@ class Instances:
 
     def __iter__(self) -> Iterator[Instance]:
         return iter(self.objects)
+
+    def scaled(self, size: tuple[int, int]) -> Instances:
+        return Instances.of(size, (item.with_mask(item.mask.scaled(self.size, size)) for item in self))
 
     @property
     def masks(self) -> np.ndarray:

@@ -3,17 +3,20 @@
 from collections import OrderedDict
 from collections.abc import Callable
 from functools import partial
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 from torch import nn
 from torchvision.models.detection import MaskRCNN
 from torchvision.models.detection.anchor_utils import AnchorGenerator
 from torchvision.models.detection.backbone_utils import BackboneWithFPN
-from torchvision.models.detection.faster_rcnn import FastRCNNPredictor, TwoMLPHead
+from torchvision.models.detection.faster_rcnn import FastRCNNConvFCHead, FastRCNNPredictor, TwoMLPHead
 from torchvision.models.detection.mask_rcnn import MaskRCNNHeads, MaskRCNNPredictor
+from torchvision.models.detection.rpn import RPNHead
 from torchvision.models.resnet import BasicBlock, Bottleneck
 from torchvision.ops import FrozenBatchNorm2d
+
+from f2f.pipeline.detector.detectron import AlignedPooler, ExactAnchors
 
 Width = Annotated[int, Field(ge=1, le=4096)]
 Depth = Annotated[int, Field(ge=1, le=64)]
@@ -42,30 +45,49 @@ class Architecture(BaseModel):
     proposals: Count = 1000
     min_score: float = 0.05
     detections: Count = 100
+    family: Literal["v1", "v2", "detectron2"] = "v1"
+    """torchvision's first or second Mask R-CNN, or detectron2's."""
+    frames: Depth = 1
+    """How many RGB frames are stacked at the input."""
+
+    def described(self) -> str:
+        """As JSON. A store holds a hash of this, so the text for the fields' first defaults never changes."""
+        return self.model_dump_json(exclude={"family", "frames"} - self.model_dump(exclude_defaults=True).keys())
 
 
 def build(shape: Architecture, *, frozen_norm: bool = True, **options: object) -> MaskRCNN:
     """A randomly initialised Mask R-CNN with torchvision's parameter names. `options` go to its constructor."""
     norm = partial(FrozenBatchNorm2d if frozen_norm else nn.BatchNorm2d, eps=shape.norm_eps)
     expansion = Bottleneck.expansion if shape.bottleneck else 1
+    head_norm, anchors = None, AnchorGenerator
+    if shape.family == "v2":
+        head_norm, widths = norm, [shape.channels] * 4
+        options["rpn_head"] = RPNHead(shape.channels, num_anchors=3, conv_depth=2)
+        box_head = FastRCNNConvFCHead((shape.channels, 7, 7), widths, [shape.box_width], norm_layer=norm)
+    else:
+        box_head = TwoMLPHead(shape.channels * 7 * 7, shape.box_width)
+    if shape.family == "detectron2":
+        anchors = ExactAnchors
+        options |= {"box_roi_pool": AlignedPooler(7), "mask_roi_pool": AlignedPooler(14)}
     backbone = BackboneWithFPN(
         _resnet(shape, norm),
         return_layers={f"layer{i + 1}": str(i) for i in range(4)},
         in_channels_list=[width * expansion for width in shape.widths],
         out_channels=shape.channels,
+        norm_layer=head_norm,
     )
     return MaskRCNN(
         backbone,
-        image_mean=shape.pixel_mean,
-        image_std=shape.pixel_std,
-        rpn_anchor_generator=AnchorGenerator(tuple((size,) for size in shape.anchor_sizes), ((0.5, 1.0, 2.0),) * 5),
+        image_mean=shape.pixel_mean * shape.frames,
+        image_std=shape.pixel_std * shape.frames,
+        rpn_anchor_generator=anchors(tuple((size,) for size in shape.anchor_sizes), ((0.5, 1.0, 2.0),) * 5),
         rpn_pre_nms_top_n_test=shape.proposals,
         rpn_post_nms_top_n_test=shape.proposals,
-        box_head=TwoMLPHead(shape.channels * 7 * 7, shape.box_width),
+        box_head=box_head,
         box_predictor=FastRCNNPredictor(shape.box_width, len(shape.classes)),
         box_score_thresh=shape.min_score,
         box_detections_per_img=shape.detections,
-        mask_head=MaskRCNNHeads(shape.channels, shape.mask_widths, dilation=1),
+        mask_head=MaskRCNNHeads(shape.channels, shape.mask_widths, dilation=1, norm_layer=head_norm),
         mask_predictor=MaskRCNNPredictor(shape.mask_widths[-1], shape.mask_widths[-1], len(shape.classes)),
         **options,
     )
@@ -75,7 +97,7 @@ def _resnet(shape: Architecture, norm: Callable[[int], nn.Module]) -> nn.Module:
     """torchvision's ResNet class fixes the widths, so its blocks are assembled here."""
     block = Bottleneck if shape.bottleneck else BasicBlock
     layers: OrderedDict[str, nn.Module] = OrderedDict(
-        conv1=nn.Conv2d(3, shape.stem, 7, stride=2, padding=3, bias=False),
+        conv1=nn.Conv2d(3 * shape.frames, shape.stem, 7, stride=2, padding=3, bias=False),
         bn1=norm(shape.stem),
         relu=nn.ReLU(inplace=True),
         maxpool=nn.MaxPool2d(3, stride=2, padding=1),
@@ -87,6 +109,9 @@ def _resnet(shape: Architecture, norm: Callable[[int], nn.Module]) -> nn.Module:
         if stride > 1 or inputs != outputs:
             shortcut = nn.Sequential(nn.Conv2d(inputs, outputs, 1, stride, bias=False), norm(outputs))
         rest = (block(outputs, width, norm_layer=norm) for _ in range(depth - 1))
-        layers[f"layer{stage}"] = nn.Sequential(block(inputs, width, stride, shortcut, norm_layer=norm), *rest)
+        first = block(inputs, width, stride, shortcut, norm_layer=norm)
+        if shape.family == "detectron2":  # it strides the 1x1 convolution, not the 3x3
+            first.conv1.stride, first.conv2.stride = first.conv2.stride, first.conv1.stride
+        layers[f"layer{stage}"] = nn.Sequential(first, *rest)
         inputs = outputs
     return nn.Sequential(layers)

@@ -48,11 +48,11 @@ def match(predictions: Iterable[Instance], truth: Truth) -> Matches:
     free = np.ones((len(THRESHOLDS), len(truth.required)), bool)
     outcomes = np.zeros((len(THRESHOLDS), len(ranked)), np.int8)
     for column, item in enumerate(ranked):
-        excuses = [_iou(item.mask, other) for other in truth.optional]
+        excuses = [item.mask.iou(other) for other in truth.optional]
         excuses.append(sum(item.mask.overlap(region) for region in truth.void) / max(item.mask.area, 1))
         outcomes[max(excuses) >= THRESHOLDS, column] = -1
         if truth.required:
-            overlaps = free * np.array([_iou(item.mask, other) for other in truth.required])
+            overlaps = free * np.array([item.mask.iou(other) for other in truth.required])
             hit = overlaps.max(axis=1) >= THRESHOLDS
             outcomes[hit, column] = 1
             free[hit, overlaps.argmax(axis=1)[hit]] = False
@@ -66,11 +66,9 @@ def average_precision(frames: Sequence[Matches]) -> np.ndarray | None:
         return None
     order = np.argsort(-np.concatenate([frame.scores for frame in frames]), kind="stable")
     outcomes = np.concatenate([frame.outcomes for frame in frames], axis=1)[:, order]
-    hits = outcomes == 1
-    precision = hits.cumsum(axis=1) / np.maximum((outcomes >= 0).cumsum(axis=1), 1)
-    return 100 * (precision * hits).sum(axis=1) / objects
+    return 100 * area_by_steps(outcomes == 1, outcomes >= 0) / objects
 
 
-def _iou(a: Mask, b: Mask) -> float:
-    shared = a.overlap(b)
-    return shared / (a.area + b.area - shared) if shared else 0.0
+def area_by_steps(hits: np.ndarray, counted: np.ndarray) -> np.ndarray:
+    """The sum of the precisions at the hits. Both are counts (thresholds, predictions), best score first."""
+    return (hits * hits.cumsum(axis=1) / np.maximum(counted.cumsum(axis=1), 1)).sum(axis=1)

@@ -13,16 +13,18 @@ import safetensors
 import safetensors.torch
 import torch
 from pydantic import ValidationError
-from torchvision.models.detection import MaskRCNN, MaskRCNN_ResNet50_FPN_Weights
+from torchvision.models.detection import MaskRCNN, MaskRCNN_ResNet50_FPN_V2_Weights, MaskRCNN_ResNet50_FPN_Weights
 
+from f2f.pipeline.detector import detectron
 from f2f.pipeline.detector.network import Architecture, build
 from f2f.storage.errors import F2FError
 from f2f.storage.header import Header
 
 COCO = "coco"
 _COCO_WEIGHTS = MaskRCNN_ResNet50_FPN_Weights.COCO_V1
+_DOWNLOADS = {COCO: _COCO_WEIGHTS.url, "coco-v2": MaskRCNN_ResNet50_FPN_V2_Weights.COCO_V1.url}
 _METADATA_KEY = "f2f.architecture"
-_REMEDY = "Pass the state dict of torchvision's maskrcnn_resnet50_fpn, or a file from `f2f finetune`."
+_REMEDY = "Pass the weights of torchvision's or detectron2's Mask R-CNN R50-FPN, or a file from `f2f finetune`."
 _DOWNLOAD_PATIENCE_SECONDS = 20
 
 
@@ -56,7 +58,7 @@ class Weights:
         return model.eval()
 
     def to_bytes(self, **notes: str) -> bytes:
-        return safetensors.torch.save(self.tensors, {_METADATA_KEY: self.architecture.model_dump_json(), **notes})
+        return safetensors.torch.save(self.tensors, {_METADATA_KEY: self.architecture.described(), **notes})
 
     @classmethod
     def from_bytes(cls, data: bytes, origin: str) -> Weights:
@@ -81,7 +83,9 @@ class Weights:
         if not isinstance(state, dict) or not all(isinstance(value, torch.Tensor) for value in state.values()):
             raise F2FError(f"{origin} does not hold a state dict. {_REMEDY}")
         tensors = {str(name).removeprefix("module."): value for name, value in state.items()}
-        architecture = architecture or _resnet50(tensors, origin)
+        foreign = detectron.is_detectron(tensors)
+        tensors = detectron.converted(tensors) if foreign else tensors
+        architecture = architecture or _resnet50(tensors, origin, foreign)
         with torch.device("meta"):
             model = build(architecture)
         try:
@@ -98,49 +102,56 @@ class Weights:
 
 
 def load_weights(detector: str | Path) -> Weights:
-    """Load `"coco"` (torchvision's checkpoint, downloaded once), a `.safetensors` file or a `torch.save` file."""
-    path = _download_coco() if detector == COCO else Path(detector).expanduser()
+    """Load one of torchvision's checkpoints by name, or a `.safetensors`, `torch.save` or detectron2 `.pkl` file."""
+    path = _download(_DOWNLOADS[str(detector)]) if detector in _DOWNLOADS else Path(detector).expanduser()
     if not path.is_file():
         raise F2FError(f"The weights file {path} does not exist. Pass `--detector FILE` or `--detector {COCO}`.")
     if path.suffix.lower() == ".safetensors":
         return Weights.from_bytes(path.read_bytes(), str(path))
     try:
-        state = torch.load(path, map_location="cpu", weights_only=True)
+        with path.open("rb") as file:
+            zoo = path.suffix.lower() == ".pkl"
+            state = detectron.read_pickle(file) if zoo else torch.load(file, map_location="cpu", weights_only=True)
     except Exception as error:  # the unpickler fails in many types on a file that is not its own
         raise F2FError(f"{path} is damaged, or holds more than tensors and could run code. {_REMEDY}") from error
     weights = Weights.checked(state, str(path))
     with path.open("rb") as file:
-        is_coco = hashlib.file_digest(file, "sha256").hexdigest().startswith(_coco_hash_prefix())
+        is_coco = hashlib.file_digest(file, "sha256").hexdigest().startswith(_hash_prefix(_COCO_WEIGHTS.url))
     if is_coco:  # torchvision runs this one checkpoint without BatchNorm's epsilon
         return Weights(weights.architecture.model_copy(update={"norm_eps": 0.0}), weights.tensors)
     return weights
 
 
-def _resnet50(tensors: dict[str, torch.Tensor], origin: str) -> Architecture:
+def _resnet50(tensors: dict[str, torch.Tensor], origin: str, foreign: bool) -> Architecture:
     scores = tensors.get("roi_heads.box_predictor.cls_score.bias")
     if scores is None or scores.numel() < 2:
         raise F2FError(f"{origin} is not a torchvision Mask R-CNN: it has no class scores. {_REMEDY}")
-    coco = _COCO_WEIGHTS.meta["categories"]
-    numbered = ["__background__", *(f"class {label}" for label in range(1, scores.numel()))]
-    return Architecture(classes=tuple(coco if scores.numel() == len(coco) else numbered))
+    coco = tuple(_COCO_WEIGHTS.meta["categories"])
+    known = [(coco[0], *detectron.CITYSCAPES), tuple(name for name in coco if name != "N/A")] if foreign else [coco]
+    numbered = (coco[0], *(f"class {label}" for label in range(1, scores.numel())))
+    classes = next((names for names in known if len(names) == len(numbered)), numbered)
+    if foreign:
+        mean, std = detectron.PIXEL_MEAN, detectron.PIXEL_STD
+        return Architecture(classes=classes, family="detectron2", pixel_mean=mean, pixel_std=std)
+    return Architecture(classes=classes, family="v2" if "rpn.head.conv.1.0.weight" in tensors else "v1")
 
 
-def _coco_hash_prefix() -> str:
-    return Path(_COCO_WEIGHTS.url).stem.rpartition("-")[2]
+def _hash_prefix(url: str) -> str:
+    return Path(url).stem.rpartition("-")[2]
 
 
-def _download_coco() -> Path:
-    path = Path(torch.hub.get_dir(), "checkpoints", Path(_COCO_WEIGHTS.url).name)
+def _download(url: str) -> Path:
+    path = Path(torch.hub.get_dir(), "checkpoints", Path(url).name)
     if path.exists():
         return path
     patience = socket.getdefaulttimeout()
     socket.setdefaulttimeout(_DOWNLOAD_PATIENCE_SECONDS)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        torch.hub.download_url_to_file(_COCO_WEIGHTS.url, str(path), _coco_hash_prefix())
+        torch.hub.download_url_to_file(url, str(path), _hash_prefix(url))
     except (OSError, RuntimeError) as error:
         raise F2FError(
-            f"Could not fetch the default detector ({error}). Download {_COCO_WEIGHTS.url} elsewhere "
+            f"Could not fetch the detector ({error}). Download {url} elsewhere "
             "and pass it with `--detector FILE` (with make, DETECTOR=FILE)."
         ) from error
     finally:
