@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from f2f.pipeline.sources.source import step_frames
@@ -36,12 +36,19 @@ class CityscapesSequence(Stills):
 
     @property
     def annotated(self) -> int:
-        return ANNOTATED
+        return len(self.names) - 1
 
     @property
     def chosen(self) -> range:
         step = step_frames(self.sampling, self.rate)
-        return range(ANNOTATED % step, ANNOTATED + 1, step)
+        return range(self.annotated % step, len(self.names), step)
+
+    def extended(self, steps: int) -> CityscapesSequence:
+        """With the frames of `steps` steps before the annotated one, if the drive has them. Frankfurt's may."""
+        drive, last = self.path.name.split("_leftImg8bit")[0].rsplit("_", 1)
+        names = _names(drive, range(int(last) - steps * self.chosen.step, int(last) + 1))
+        longer = replace(self, names=names)
+        return longer if len(names) > len(self.names) and all(file.exists() for file in longer.files) else self
 
 
 def find_root(path: Path) -> Path | None:
@@ -70,8 +77,12 @@ def sequences(root: Path, path: Path, split: str, sampling: Sampling) -> Iterato
         annotated = _frames(root / "leftImg8bit" / city.parent.name / city.name).keys() & frames.keys()
         for drive, last in sorted(annotated or _annotated_by_count(frames)):
             numbers = range(last - ANNOTATED, last + 1)
-            names = tuple(frames.get((drive, n), f"{drive}_{n:06d}_leftImg8bit.png") for n in numbers)
+            names = tuple(frames.get((drive, n), usual) for n, usual in zip(numbers, _names(drive, numbers)))
             yield CityscapesSequence(f"{city.name}/{drive}_{last:06d}", city / names[-1], sampling, names)
+
+
+def _names(drive: str, numbers: range) -> tuple[str, ...]:
+    return tuple(f"{drive}_{number:06d}_leftImg8bit.png" for number in numbers)
 
 
 def _frames(city: Path) -> dict[tuple[str, int], str]:

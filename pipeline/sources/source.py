@@ -59,6 +59,10 @@ class Source(ABC):
         """The one frame to score, where a benchmark's protocol names one."""
         return None
 
+    def extended(self, steps: int) -> Source:
+        """The clip with `steps` steps of history before its annotated frame, where there is such a thing to be had."""
+        return self
+
     @abstractmethod
     def _scan(self) -> Timeline: ...
 

@@ -21,6 +21,8 @@ _SUFFIXES = "3gp asf avi flv h264 h265 hevc m2ts m4v mjpeg mkv mov mp4 mpeg mpg 
 SUFFIXES = frozenset(f".{suffix}" for suffix in _SUFFIXES.split())
 _REMEDY = "Check that it plays to its end; `ffmpeg -i` can often rewrite what is left of it."
 _REWIND_SECONDS = (0, 2, 20)
+_REORDERED = 4
+"""How far from its place in a file an encoder usually stores a frame."""
 _EXACT_TIMESTAMPS = ("mov", "matroska", "mpegts", "avi", "flv")
 """Containers in which a frame has the same timestamp whether it is reached by seeking or from the start."""
 
@@ -33,12 +35,13 @@ class Video(Source):
     def _scan(self) -> Timeline:
         with self._open() as (container, stream):
             check_size((stream.height or 1, stream.width or 1))  # refuse before decoding
+            stream.thread_type = "SLICE"  # threads that take whole frames can lose the mark of a damaged one
             frames = container.decode(stream)
             first = next(frames, None)
             if first is None:
                 raise F2FError(f"It holds no frames. {_REMEDY}")
             height, width = _upright(first, stream).shape[:2]
-            stamps = [frame.pts for frame in chain([first], frames)]
+            stamps = _before_the_cut([(frame.pts, frame.is_corrupt) for frame in chain([first], frames)])
             rate, tick = float(stream.average_rate or stream.guessed_rate or 0), float(stream.time_base or 0)
             exact = container.format.name.startswith(_EXACT_TIMESTAMPS)
         known = [pts for pts in stamps if pts is not None]
@@ -97,6 +100,14 @@ class Video(Source):
                 yield container, stream
         except av.FFmpegError as error:
             raise F2FError(f"It cannot be decoded as video ({error.strerror}). {_REMEDY}") from error
+
+
+def _before_the_cut(frames: Sequence[tuple[int | None, bool]]) -> list[int | None]:
+    """From (timestamp, damaged), the timestamps. A file that was cut off ends in a damaged frame, or skips some."""
+    stamps, tail = [pts for pts, _ in frames], range(max(len(frames) - _REORDERED, 1), len(frames))
+    gaps = np.diff(np.array(stamps, float))
+    steady = len(gaps) > 2 * _REORDERED and gaps[:-_REORDERED].max() < 1.25 * gaps[:-_REORDERED].min()
+    return stamps[: next((at for at in tail if frames[at][1] or (steady and gaps[at - 1] > 1.5 * gaps[0])), None)]
 
 
 def _is(pick: Pick, position: int, frame: VideoFrame) -> bool:
