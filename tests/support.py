@@ -19,6 +19,7 @@ ROOT = Path(__file__).parents[1]
 FIXTURES = ROOT / "tests" / "fixtures"
 DETECTOR = FIXTURES / "store-v1" / "detector.safetensors"
 RUN = FIXTURES / "run-v1"
+RUN_2 = FIXTURES / "run-v2"
 SHARED = ROOT.parent / "shared"
 SIZE = (128, 256)
 F2F = [sys.executable, "-m", "f2f"]

@@ -6,7 +6,7 @@ from support import DETECTOR, SIZE
 import f2f
 from f2f.finetuning import loop
 from f2f.finetuning.start import starting_weights
-from f2f.labels.cityscapes import labelled_images, read_labels
+from f2f.labels.cityscapes import find_gt_fine
 from f2f.pipeline.detector.weights import load_weights
 from f2f.showcase.render import render
 from f2f.showcase.world import CAR, PERSON, Actor, Camera, Street
@@ -30,9 +30,9 @@ def test_the_worlds_labels_are_exact_and_objects_occlude_and_grow():
 
 
 def test_the_world_has_cityscapes_layout(world):
-    image, labels = labelled_images(world, "val")[0]
+    image, labels = find_gt_fine(world).images("val")[0]
     assert image.read_bytes() == (world / "leftImg8bit_sequence/val/toytown" / image.name).read_bytes()
-    assert {name for name, _ in read_labels(labels).objects} <= {"person", "car"}
+    assert {name for name, _ in labels.read().objects} <= {"person", "car"}
     assert len(list(world.glob("leftImg8bit_sequence/val/*/*.png"))) == 10 * 30
 
 

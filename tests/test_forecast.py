@@ -1,10 +1,12 @@
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
+from official import official_scores
 from pycocotools.coco import COCO
-from support import RUN, cli, cli_json, read_frames, write_frames
+from support import RUN, cli, cli_json, flip_bit, needs, read_frames, write_frames
 
 import f2f
 from f2f.evaluation import driver
@@ -83,6 +85,65 @@ def test_cutting_a_clip_into_parts_changes_no_score(videos, monkeypatch):
     whole = f2f.evaluate(RUN, videos / "day 1", workers=1)
     monkeypatch.setattr(driver, "_PART_FRAMES", 3)
     assert f2f.evaluate(RUN, videos / "day 1", workers=1) == whole
+
+
+def test_an_evaluation_resumes_and_notices_damage_and_other_methods(world, tmp_path, monkeypatch):
+    options, scored, score_part = (
+        {"truth": world, "out": tmp_path, "workers": 1, "horizons": "short"},
+        [],
+        driver.score_part,
+    )
+
+    def counted(plan, part):
+        scored.append(part.source.name)
+        if len(scored) == 4:
+            raise KeyboardInterrupt
+        return score_part(plan, part)
+
+    monkeypatch.setattr(driver, "score_part", counted)
+    with pytest.raises(KeyboardInterrupt):
+        f2f.evaluate(RUN, world, methods="copy", **options)
+    flip_bit(next(tmp_path.glob(".scored-parts/*")), at=0.15)
+    assert f2f.evaluate(RUN, world, methods="copy", **options).horizons["short"]["windows"] == 10
+    assert len(scored) == 4 + 8
+    assert list(f2f.evaluate(RUN, world, methods="oracle", **options).results["short"]) == ["oracle"]
+    assert len(list(tmp_path.glob(".scored-parts/*"))) == 10
+
+
+@needs("chromium")
+@pytest.mark.slow
+def test_the_report_is_whole_in_a_browser_and_a_clips_name_stays_text(videos, tmp_path):
+    from playwright.sync_api import sync_playwright
+
+    name = """<img src=x onerror="document.title='run'"> & 'é' {{ 1 + 1 }}"""
+    clip = shutil.copy(videos / "day 1/café.mp4", tmp_path / f"{name}.mp4")
+    report = f2f.evaluate(RUN, clip, methods="f2f,shift,copy", out=tmp_path / "out", workers=1)
+    moved, requests = Path(report.page).rename(tmp_path / "alone.html"), []
+    with sync_playwright() as playwright:
+        arguments = ["--host-resolver-rules=MAP * ~NOTFOUND"]
+        page = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=arguments).new_page()
+        page.on("request", lambda request: requests.append(request.url))
+        page.on("console", lambda message: requests.append(message.text))
+        page.goto(moved.as_uri())
+        assert set(page.locator("h3 b").all_inner_texts()) == {name}
+        assert page.title() == "f2f: Forecast evaluation"
+        widths = page.evaluate("[...document.images].map(image => image.naturalWidth)")
+        assert (len(widths), min(widths) > 500) == (1 + 2 * 3, True)
+        assert page.locator("tbody td").first.inner_text().startswith(f"{report.results['short']['f2f']['ap50']:.1f}")
+        page.set_viewport_size({"width": 400, "height": 800})
+        assert page.evaluate("document.documentElement.scrollWidth") <= 400
+    assert requests == [moved.as_uri()]
+
+
+def test_the_official_scorer_takes_the_export_and_agrees_with_evaluate(world, tmp_path):
+    report = f2f.export(RUN, world, tmp_path / "out", split="val", horizon="short", workers=1)
+    shutil.unpack_archive(report.archive, tmp_path / "unpacked")
+    theirs = official_scores(tmp_path / "unpacked", sorted(world.glob("gtFine/val/*/*instanceIds.png")))
+    ours = f2f.evaluate(RUN, world, methods="f2f", horizons="short", truth=world, workers=1).results["short"]["f2f"]
+    assert theirs["ap50"] > 30
+    assert (ours["ap"], ours["ap50"]) == pytest.approx((theirs["ap"], theirs["ap50"]), abs=1e-6)
+    with pytest.raises(f2f.F2FError, match="other options"):
+        f2f.export(RUN, world, tmp_path / "out", split="val", workers=1)
 
 
 def test_it_says_when_a_clip_was_trained_on_or_is_too_short(store, videos, tmp_path):

@@ -5,7 +5,7 @@ import shutil
 
 import numpy as np
 import pytest
-from support import FIXTURES, RUN, SIZE
+from support import FIXTURES, RUN, RUN_2, SIZE
 
 import f2f
 from f2f.showcase.render import render
@@ -24,12 +24,13 @@ def test_a_version_1_store_reads_as_it_did():
     assert np.array_equal(store.objectness("street", 24), expected["objectness"])
 
 
-def test_a_version_1_run_still_finds_where_objects_will_be():
+@pytest.mark.parametrize(("run", "iou"), [(RUN, 0.68), (RUN_2, 0.75)])
+def test_a_run_of_each_version_still_finds_where_objects_will_be(run, iou):
     street = make_street(np.random.default_rng(1), 2)
     pictures, ids = zip(*(render(street, 0.5 + 3 * step / 17, SIZE) for step in range(5)))
-    (forecast,) = f2f.Forecaster.load(RUN).predict(pictures[:4], steps=1)
-    found, truth = forecast.masks[[item.score > 0.5 for item in forecast]].any(0), ids[4] > 1000
-    assert (found & truth).sum() / (found | truth).sum() == pytest.approx(0.68, abs=0.03)
+    (forecast,) = f2f.Forecaster.load(run).predict(pictures[:4], steps=1)
+    found, truth = forecast.masks[[item.present for item in forecast]].any(0), ids[4] > 1000
+    assert (found & truth).sum() / (found | truth).sum() == pytest.approx(iou, abs=0.03)
 
 
 @pytest.mark.parametrize(

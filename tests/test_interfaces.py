@@ -16,13 +16,16 @@ import f2f
 from f2f.cli import app
 
 COMMANDS = dict(typer.main.get_command(app).commands)
-COMMANDS |= {f"store {name}": command for name, command in COMMANDS.pop("store").commands.items()}
+for group in ("store", "baseline", "head"):
+    COMMANDS |= {f"{group} {name}": command for name, command in COMMANDS.pop(group).commands.items()}
 
 
 @pytest.mark.parametrize("name", COMMANDS)
 def test_each_command_has_an_example_json_and_a_function_with_the_same_options(name):
     assert f"Example: f2f {name}" in CliRunner().invoke(app, [*name.split(), "--help"]).output
-    function = getattr(f2f.store if " " in name else f2f, name.split()[-1].replace("import", "import_"))
+    function = getattr(
+        getattr(f2f, name.split()[0]) if " " in name else f2f, name.split()[-1].replace("import", "import_")
+    )
     assert {parameter.name for parameter in COMMANDS[name].params} == {
         *inspect.signature(function).parameters,
         "as_json",
@@ -81,4 +84,5 @@ def test_the_demo_runs_offline_from_a_wheel_beside_a_users_own_modules(tmp_path)
     for scores in report["evaluation"]["results"].values():
         assert scores["oracle"]["ap50"] >= 80
         assert scores["f2f"]["ap50"] > scores["copy"]["ap50"]
+    assert (home / "out/demo-small/evaluation/report.html").samefile(report["evaluation"]["page"])
     assert (home / "out/demo-small/forecast/forecast.mp4").samefile(report["forecast"]["video"])

@@ -1,9 +1,14 @@
+import itertools
+
 import numpy as np
 import pytest
 import torch
+import torch.nn.functional as F
 
 from f2f.storage.layout import LEVELS
-from f2f.trainer.models.motion import MotionModel, _warp
+from f2f.trainer.models.fields import blurred, splat, warp
+from f2f.trainer.models.matching import measure, travelled
+from f2f.trainer.models.motion import MotionModel
 from f2f.trainer.models.paper import PaperModel
 from f2f.trainer.objective import rollout_loss
 from f2f.trainer.sampling import Batch
@@ -35,7 +40,43 @@ def test_every_parameter_of_a_level_can_start_from_p5_or_is_a_refiner(kind, leve
 def test_warping_moves_by_whole_cells_exactly():
     planes = torch.randn(1, 2, 6, 9)
     flow = torch.tensor([2.0, -1.0]).view(1, 2, 1, 1).expand(1, 2, 6, 9)
-    assert torch.allclose(_warp(planes, flow)[..., 1:, :-2], planes[..., :-1, 2:], atol=1e-5)
+    assert torch.allclose(warp(planes, flow)[..., 1:, :-2], planes[..., :-1, 2:], atol=1e-5)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_splatting_is_the_adjoint_of_sampling(seed):
+    planes, others, flow, weight = (
+        torch.randn(2, n, 6, 9, generator=torch.manual_seed(9 * seed + at)) for at, n in enumerate((3, 3, 2, 1))
+    )
+    sampled = warp(F.pad(others, (9,) * 4), F.pad(2 * flow, (9,) * 4))[..., 9:-9, 9:-9]
+    assert (splat(planes, 2 * flow, weight) * others).sum().item() == pytest.approx(
+        (planes * weight * sampled).sum().item(), abs=1e-3
+    )
+
+
+def drifting(x, y, frames):
+    """Smooth random codes that move by (x, y) cells a frame."""
+    scene = 3 * blurred(blurred(torch.randn(1, 16, 144, 144, generator=torch.manual_seed(0))))
+    flow = torch.tensor([-x, -y]).view(1, 2, 1, 1).expand(1, 2, 144, 144)
+    return torch.stack([warp(scene, (time - 3) * flow)[..., 40:104, 40:104] for time in range(frames)])
+
+
+@pytest.mark.parametrize(("x", "y"), [(0.0, 0.0), (0.3, -0.6), (-2.5, 1.2), (6.4, 0.0)])
+def test_motion_is_measured_to_a_fraction_of_a_cell(x, y):
+    frames, middle = drifting(x, y, 7), np.s_[0, :2, 24:40, 24:40]
+    assert measure(frames[3], frames[4], 2)[middle].mean((1, 2)) == pytest.approx([x, y], abs=0.1)
+    assert travelled(frames[3:], 2)[2][middle].mean((1, 2)) == pytest.approx([3 * x, 3 * y], abs=0.1)
+
+
+def test_an_untrained_model_continues_steady_motion_and_can_skip_to_the_last_step():
+    frames, model, middle = drifting(1.5, -1.0, 9), MotionModel(16, 2), np.s_[..., 20:44, 20:44]
+    with torch.no_grad():
+        steps = list(model.rollout(list(frames[:4]), 5))
+        links = [model.link(newer, older) for older, newer in itertools.pairwise(frames[:4])]
+        (last,) = model.rollout(list(frames[:4]), 5, first=5, links=links)
+    for step, true in zip(steps, frames[4:], strict=True):
+        assert (step.frame - true)[middle].square().mean() < 0.1 * true.var()
+    assert torch.allclose(last.frame, steps[-1].frame, atol=1e-3)
 
 
 def test_the_papers_loss_sums_over_scales_and_steps():

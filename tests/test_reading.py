@@ -6,7 +6,7 @@ import zarr
 from support import flip_bit, tree
 
 import f2f
-from f2f.labels.cityscapes import labelled_images, read_labels
+from f2f.labels.cityscapes import find_gt_fine
 from f2f.storage.store import Crop
 
 
@@ -28,8 +28,8 @@ def test_what_is_not_stored_is_an_error(store, args):
 def test_objectness_lies_on_the_true_objects(store, world, tmp_path):
     f2f.extract(world, tmp_path / "s", like=store, split="val", workers=1)
     features, on, off = f2f.FeatureStore.open(tmp_path / "s"), [], []
-    for clip, (_, path) in zip(features.clips, labelled_images(world, "val"), strict=True):
-        labels = read_labels(path)
+    for clip, (_, path) in zip(features.clips, find_gt_fine(world).images("val"), strict=True):
+        labels = path.read()
         truth = np.any([mask.full(labels.size) for _, mask in labels.objects], axis=0)[4::8, 4::8]
         on += features.objectness(clip, 19)[truth].tolist()
         off += features.objectness(clip, 19)[~truth].tolist()

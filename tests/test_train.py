@@ -76,12 +76,12 @@ def test_single_steps_come_first_and_finer_levels_start_from_p5(store, tmp_path,
     calls, real = [], loop.rollout_loss
 
     def watched(model, batch, weight):
-        calls.append((len(model.pools), len(batch.frames), model.embed.weight.detach().clone()))
+        calls.append((model.level, len(batch.frames), model.embed.weight.detach().clone()))
         return real(model, batch, weight)
 
     monkeypatch.setattr(loop, "rollout_loss", watched)
-    train(store, tmp_path, steps=5, levels="p4,p5")
-    p5, p4 = 1, 2  # their numbers of scales
+    train(store, tmp_path / "run", steps=5, levels="p4,p5", config=settings_file(tmp_path, "finetune_share = 0.4"))
+    p5, p4 = 5, 4
     assert [call[:2] for call in calls] == [(p5, 5)] * 2 + [(p4, 5)] * 3 + [(p4, 7)] * 2 + [(p5, 5)] + [(p5, 7)] * 2
     assert torch.equal(calls[2][2], calls[7][2])
     assert not torch.equal(calls[2][2], calls[0][2])
@@ -90,7 +90,7 @@ def test_single_steps_come_first_and_finer_levels_start_from_p5(store, tmp_path,
 def test_without_a_budget_it_ends_when_validation_stops_improving(store, tmp_path, monkeypatch):
     monkeypatch.setattr(loop, "relative_error", lambda *_: 0.8)
     monkeypatch.setattr(pace, "_OPEN_STEPS_BETWEEN", 2)
-    assert train(store, tmp_path, levels="p5").levels["p5"].step == 22  # 13 single steps, then 40% of fine-tuning
+    assert train(store, tmp_path, levels="p5").levels["p5"].step == 52  # 13 single steps, then 75% of fine-tuning
 
 
 def test_a_finished_run_returns_at_once_and_a_larger_budget_extends_it(store, run):

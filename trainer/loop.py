@@ -61,7 +61,7 @@ class _Trainer:
         self.job, self.run, self.device = job, Run.open(job.run), hardware.device()
         store, record, level = FeatureStore.open(job.store), self.run.record, job.level
         self.settings = own = record.settings.level(level)
-        self.model = build_model(record.settings.model, store.manifest, level, own.seed)
+        self.model = build_model(record.settings.model, record.version, store.manifest, level, own.seed)
         self.model.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.optimiser = make_optimiser(self.model, own)
         restored = checkpoint.restore(self.run.files, checkpoint_key(level), self.model, self.optimiser)
@@ -84,8 +84,10 @@ class _Trainer:
         state, pace, meter = self.state, self.pace, _Meter()
         next_save, bad_steps = time.monotonic() + _SAVE_SECONDS[0], 0
         for batch in meter.timed(self._batches()):
-            loss = self._update(batch)
+            loss, single = self._update(batch), not pace.finetuning
             pace.advance()
+            if single and pace.finetuning:
+                tensor_file.write(self.run.files, weights_key(self.job.level, False), self.model.state_dict())
             bad_steps = bad_steps + 1 if loss is None else 0
             if bad_steps == _MOST_BAD_STEPS or (bad_steps and pace.done):
                 raise self._diverged()

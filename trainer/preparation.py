@@ -16,7 +16,7 @@ from f2f.storage.store import FeatureStore
 from f2f.trainer import tensor_file
 from f2f.trainer.checkpoint import read_state
 from f2f.trainer.pace import progress_under
-from f2f.trainer.run import HANDOVER, STORE, Run, RunRecord, checkpoint_key, start_key, weights_key
+from f2f.trainer.run import FORMAT_VERSION, HANDOVER, STORE, Run, RunRecord, checkpoint_key, start_key, weights_key
 from f2f.trainer.settings import Settings
 from f2f.trainer.split import split
 
@@ -34,12 +34,13 @@ def create_run(files: Folder, store: FeatureStore, settings: Settings, init: Run
     if not validation:
         say("The store is too small to hold frames out, so validation uses the training frames.")
     record = RunRecord(
+        version=init.record.version if init else FORMAT_VERSION,
         settings=settings,
         store=store.files.location,
         clips={clip.name: clip.source.content for clip in clips},
         training=tuple(training),
         validation=tuple(validation),
-        init=_digest(starts) if starts else None,
+        init=init.digest() if init else None,
     )
     return Run(files, record).save()
 
@@ -52,7 +53,7 @@ def continue_run(run: Run, store: FeatureStore, settings: Settings, init: Run | 
     states = {level: read_state(run, level) for level in retrain}
     over = all(progress_under(record.settings.level(level), state) >= 1 for level, state in states.items())
     changes = record.settings.differences(settings, [f"p{level}" for level in retrain])
-    if init and _digest(_starts(init, store, settings)) != record.init:
+    if init and _starts(init, store, settings) and init.digest() != record.init:
         changes.append(f"other starting weights than those of {init.files.location}")
     if changes:
         raise F2FError(
@@ -72,7 +73,7 @@ def continue_run(run: Run, store: FeatureStore, settings: Settings, init: Run | 
 
 
 def _check_store(run: Run, store: FeatureStore) -> None:
-    before, present = run.header().manifest, set(store.clips)
+    before, present = run.header.manifest, set(store.clips)
     changes = [f"another {name}" for name, value in before if getattr(store.manifest, name) != value]
     for name, content in run.record.clips.items():
         if name not in present:
@@ -92,7 +93,7 @@ def _check_store(run: Run, store: FeatureStore) -> None:
 
 
 def _starts(init: Run, store: FeatureStore, settings: Settings) -> dict[int, dict[str, Tensor]]:
-    where, manifest = init.files.location, init.header().manifest
+    where, manifest = init.files.location, init.header.manifest
     if (manifest.basis, manifest.calibration.model_codes) != (
         store.manifest.basis,
         store.manifest.calibration.model_codes,
@@ -104,9 +105,3 @@ def _starts(init: Run, store: FeatureStore, settings: Settings) -> dict[int, dic
     if init.record.settings.model != settings.model:
         raise F2FError(f"{where} holds the {init.record.settings.model} model. Pass that as --model.")
     return {level: init.weights(level) for level in LEVELS}
-
-
-def _digest(starts: dict[int, dict[str, Tensor]]) -> str:
-    return tensor_file.digest(
-        {f"{level}/{name}": value for level, weights in starts.items() for name, value in weights.items()}
-    )

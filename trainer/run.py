@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import os
 from dataclasses import dataclass
+from functools import cached_property
 
 from torch import Tensor
 
 from f2f.storage.errors import DamagedError, F2FError
 from f2f.storage.files import Folder
 from f2f.storage.header import Header
+from f2f.storage.layout import LEVELS
 from f2f.storage.records import Record, parse, to_json
 from f2f.trainer import tensor_file
 from f2f.trainer.models import build_model
@@ -17,7 +19,7 @@ from f2f.trainer.models.base import LevelModel
 from f2f.trainer.settings import Settings
 from f2f.trainer.split import Stretch
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 RECORD = "run.json"
 STORE = "store"
 """A store without clips: the detector, the basis and the sampling rule."""
@@ -58,27 +60,39 @@ class Run:
         self.files.write(RECORD, to_json(self.record.sealed()))
         return self
 
+    @cached_property
     def header(self) -> Header:
         return Header.open(Folder(self.files.path / STORE))
 
-    def weights(self, level: int) -> dict[str, Tensor]:
-        """The level's best validated weights."""
-        loaded = tensor_file.read(self.files, weights_key(level))
+    def weights(self, level: int, finetuned: bool = True) -> dict[str, Tensor]:
+        """The level's best validated weights, or those from before its fine-tuning over several steps."""
+        loaded = tensor_file.read(self.files, weights_key(level, finetuned))
         if loaded is None:
-            raise F2FError(f"{self.files.location} has no {weights_key(level)} yet. Finish it with `f2f train`.")
+            remedy = "yet. Finish it with `f2f train`" if finetuned else "from before fine-tuning. Train a new run"
+            raise F2FError(f"{self.files.location} has no {weights_key(level, finetuned)} {remedy}.")
         return loaded[0]
 
-    def model(self, level: int) -> LevelModel:
-        model = build_model(self.record.settings.model, self.header().manifest, level)
+    def digest(self, finetuned: bool = True) -> str:
+        """A hash of the four levels' weights."""
+        levels = {level: self.weights(level, finetuned) for level in LEVELS}
+        return tensor_file.digest({f"{at}/{name}": value for at in LEVELS for name, value in levels[at].items()})
+
+    def model(self, level: int, finetuned: bool = True, weights_of: int | None = None) -> LevelModel:
+        """The model of a level, with its own weights or those of the level `weights_of`."""
+        weights_of = weights_of or level
+        kind = self.record.settings.model
+        # The paper's P2 has parts that P5 lacks, and its networks do not otherwise depend on their level.
+        model = build_model(kind, self.record.version, self.header.manifest, weights_of if kind == "paper" else level)
         try:
-            model.load_state_dict(self.weights(level))
+            model.load_state_dict(self.weights(weights_of, finetuned))
         except RuntimeError as error:
-            raise F2FError(f"{self.files.path / weights_key(level)} belongs to another model. Restore it.") from error
+            path = self.files.path / weights_key(weights_of, finetuned)
+            raise F2FError(f"{path} belongs to another model. Restore it.") from error
         return model.eval()
 
 
-def weights_key(level: int) -> str:
-    return f"p{level}.safetensors"
+def weights_key(level: int, finetuned: bool = True) -> str:
+    return f"p{level}.safetensors" if finetuned else f"p{level}/single-step.safetensors"
 
 
 def start_key(level: int) -> str:

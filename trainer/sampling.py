@@ -18,6 +18,8 @@ from f2f.trainer.split import Stretch
 
 _STILL_OBJECT, _BACKGROUND = 0.3, 0.01
 """How likely a crop is to be centred there, against 1 where an object comes or goes."""
+_PAN_PIXELS = 8
+"""The spread of the speeds that crops drift at, in a step."""
 
 
 class Batch(NamedTuple):
@@ -68,8 +70,9 @@ class Sampler:
         scale = 2.0 ** (layout.OBJECTNESS_LEVEL - level)
         centre = np.array(np.unravel_index(appeal.searchsorted(random.random() * appeal[-1]), last.shape)) * scale
         cells = layout.grid(store.record(clip).size, level)
-        corner = (centre - size * random.uniform(0.3, 0.7, 2)).round().clip(0, cells - size)
-        crop = Crop(*map(int, corner), *map(int, size))
+        corner = (centre - size * random.uniform(0.3, 0.7, 2)).round().clip(0, cells - size).astype(int)
+        corners = corner + self._pan(np.minimum(corner, cells - size - corner), random)
+        crop = Crop(*map(int, corners.min(0)), *map(int, np.ptp(corners, axis=0) + size))
         if self._codes:
             frames = store.codes(clip, level, start, stop, self._codes, crop, self._device)
         else:
@@ -78,5 +81,15 @@ class Sampler:
             torch.from_numpy(objectness)[:, None], cells, mode="nearest-exact" if scale > 1 else "area"
         )
         weights = on_grid.narrow(2, crop.top, crop.height).narrow(3, crop.left, crop.width)
-        flipped = [axis for axis in (0, 3) if self._settings.augment and random.random() < 0.5]
-        return (frames.flip(flipped), weights.flip(flipped)) if flipped else (frames, weights)
+        windows = [np.s_[:, y : y + size[0], x : x + size[1]] for y, x in corners - corners.min(0)]
+        frames, weights = (torch.stack([at[window] for at, window in zip(part, windows)]) for part in (frames, weights))
+        return (
+            (frames.flip(3), weights.flip(3)) if self._settings.augment and random.random() < 0.5 else (frames, weights)
+        )
+
+    def _pan(self, room: np.ndarray, random: np.random.Generator) -> np.ndarray:
+        """For each frame, the offset of a crop that drifts steadily, as a turning camera would make it."""
+        times = np.arange(self._length) - (INPUT_FRAMES - 1)
+        spread = _PAN_PIXELS / 2**self._level * (self._settings.augment and random.random() < 0.5)
+        fastest = room // np.abs(times).max()
+        return times[:, None] * (spread * random.normal(size=2)).round().clip(-fastest, fastest).astype(int)

@@ -5,15 +5,10 @@ from typing import Annotated, Literal
 from typer import Argument, Option
 
 import f2f
+from f2f.cli.options import HeadFile, Horizon, Horizons, RayAddress, RunFolder, Split, Truth, Videos, Workers
 from f2f.cli.running import AsJson, compute, new_app
 
 app = new_app("Forecast the instance masks of video frames that have not happened yet. Try `f2f demo` first.")
-
-Videos = Annotated[list[str], Argument(help="Video files, folders of them, folders of frames, or a Cityscapes root.")]
-RunFolder = Annotated[str, Argument(help="A folder from `f2f train`.")]
-Split = Annotated[str, Option(help="The split of a Cityscapes root.")]
-Workers = Annotated[int | None, Option(help="Worker processes; 1 works without Ray. [default: from the hardware]")]
-RayAddress = Annotated[str | None, Option(metavar="HOST:PORT", help="Use this Ray cluster, not a private local one.")]
 
 
 @app.command(epilog="Example: f2f extract videos/ --store videos.zarr")
@@ -21,7 +16,7 @@ def extract(
     videos: Videos,
     store: Annotated[str, Option(help="A folder or an s3:// URL. Options left out follow an existing store.")],
     detector: Annotated[
-        str | None, Option(metavar="coco|FILE", help="A .pth or .safetensors file. [default: coco]")
+        str | None, Option(metavar="coco|coco-v2|FILE", help="A .pth, .safetensors or .pkl file. [default: coco]")
     ] = None,
     codec: Annotated[Literal["auto", "float16"] | None, Option(help="[default: auto]")] = None,
     quality: Annotated[
@@ -112,12 +107,13 @@ def predict(
     run: RunFolder,
     video: Annotated[str, Argument(help="A video file or a folder of numbered frames.")],
     out: Annotated[str, Option(help="The folder for forecast.json and forecast.mp4.")],
-    horizon: Annotated[Literal["short", "mid", "long"], Option(help="1, 3 or 9 steps ahead.")] = "mid",
+    horizon: Horizon = "mid",
+    head: HeadFile = None,
     as_json: AsJson = False,
 ) -> None:
     """Write future masks as COCO JSON, and a video of them over the frames that then came."""
     compute(
-        lambda: f2f.predict(run, video, out, horizon=horizon),
+        lambda: f2f.predict(run, video, out, horizon=horizon, head=head),
         lambda report: (
             f"Forecast {report.frames} frames"
             + (f", {report.horizon_seconds:.2f} s ahead" if report.horizon_seconds else "")
@@ -131,18 +127,31 @@ def predict(
 def evaluate(
     run: RunFolder,
     videos: Videos,
-    methods: Annotated[str, Option(help="Some of f2f, copy and oracle.")] = "f2f,copy",
-    horizons: Annotated[str, Option(help="Some of short, mid and long.")] = "short,mid",
-    truth: Annotated[str | None, Option(help="Cityscapes' gtFine. [default: the detector's own masks]")] = None,
+    methods: Annotated[
+        str, Option(help="Some of f2f, oracle, copy, shift, warp, nearest, h2f, s2s, x2x, and their variants.")
+    ] = "f2f,copy",
+    horizons: Horizons = "short,mid",
+    truth: Truth = None,
     split: Split = "val",
-    out: Annotated[str | None, Option(help="A folder for scores.json.")] = None,
+    head: HeadFile = None,
+    out: Annotated[str | None, Option(help="A folder for report.html and scores.json. With it, it resumes.")] = None,
     workers: Workers = None,
+    ray_address: RayAddress = None,
     as_json: AsJson = False,
 ) -> None:
     """Score forecasts against the frames that then came."""
     compute(
         lambda: f2f.evaluate(
-            run, videos, methods=methods, horizons=horizons, truth=truth, split=split, out=out, workers=workers
+            run,
+            videos,
+            methods=methods,
+            horizons=horizons,
+            truth=truth,
+            split=split,
+            head=head,
+            out=out,
+            workers=workers,
+            ray_address=ray_address,
         ),
         lambda report: report,
         as_json,
@@ -151,18 +160,19 @@ def evaluate(
 
 @app.command(epilog="Example: f2f finetune cityscapes/ --out detector.safetensors")
 def finetune(
-    labelled: Annotated[str, Argument(help="A folder in Cityscapes' layout, with leftImg8bit and gtFine.")],
+    labelled: Annotated[str, Argument(help="A COCO JSON file, or a folder in Cityscapes' layout.")],
     out: Annotated[str, Option(help="The .safetensors file to write.")],
     detector: Annotated[
-        str, Option(metavar="coco|small|FILE", help="Where to start; small is narrow and untrained.")
+        str, Option(metavar="coco|coco-v2|small|FILE", help="Where to start; small is narrow and untrained.")
     ] = "coco",
+    images: Annotated[str | None, Option(help="The folder of a COCO file's images. [default: its own]")] = None,
     steps: Annotated[int, Option(help="Training steps.")] = 6000,
     seed: Annotated[int, Option(help="For the weights and the order of images.")] = 0,
     as_json: AsJson = False,
 ) -> None:
-    """Train a Mask R-CNN on Cityscapes' eight classes. Run again, it resumes."""
+    """Train a Mask R-CNN on the classes of labelled images. Run again, it resumes."""
     compute(
-        lambda: f2f.finetune(labelled, out, detector=detector, steps=steps, seed=seed),
+        lambda: f2f.finetune(labelled, out, detector=detector, images=images, steps=steps, seed=seed),
         lambda report: f"The detector is in {report.detector}, after {report.steps} steps on {report.images} images.",
         as_json,
     )

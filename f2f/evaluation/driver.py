@@ -3,26 +3,36 @@
 from __future__ import annotations
 
 import json
-import secrets
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import asdict
+from importlib.metadata import version
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
-from f2f.evaluation.report import DETECTOR_TRUTH, EvaluationReport, scores
-from f2f.evaluation.worker import Part, Scored, inspect, score_part
-from f2f.labels.cityscapes import find_gt_fine, labels_of
+import numpy as np
+
+from f2f.evaluation.methods import prepared
+from f2f.evaluation.page import write_page
+from f2f.evaluation.parts import Parts
+from f2f.evaluation.report import DETECTOR_TRUTH, EvaluationReport
+from f2f.evaluation.summary import summarise
+from f2f.evaluation.truth import ALL
+from f2f.evaluation.worker import Plan, score_part
+from f2f.labels.base import class_key
+from f2f.labels.windows import Chain, find_chains, open_labels
 from f2f.pipeline.detector.weights import Weights
 from f2f.pipeline.runtime.console import progress
+from f2f.pipeline.runtime.options import listed
 from f2f.pipeline.runtime.pool import Pool
-from f2f.pipeline.sources.discovery import PathLike, Paths, SkippedError, describe, find_sources
-from f2f.pipeline.sources.source import Source, Timeline
+from f2f.pipeline.runtime.visibility import require_readable
+from f2f.pipeline.sources.discovery import PathLike, Paths, SkippedError, describe
 from f2f.prediction.forecaster import horizon_steps
-from f2f.prediction.methods import METHODS
 from f2f.storage.errors import F2FError
 from f2f.storage.files import Folder
-from f2f.storage.layout import INPUT_FRAMES, LEVELS
-from f2f.trainer.run import Run
+from f2f.storage.layout import INPUT_FRAMES
+from f2f.storage.records import sha256
+from f2f.trainer.run import RECORD, Run
 
 _PART_FRAMES = 32
 
@@ -35,111 +45,99 @@ def evaluate(
     horizons: str | Sequence[str] = ("short", "mid"),
     truth: PathLike | None = None,
     split: str = "val",
+    head: PathLike | None = None,
     out: PathLike | None = None,
     workers: int | None = None,
+    ray_address: str | None = None,
 ) -> EvaluationReport:
     """Score methods on the videos. The options are those of `f2f evaluate`.
 
     Raises:
         SkippedError: after the good clips are scored, if any source could not be used.
     """
-    names, steps = _listed(methods), {name: horizon_steps(name) for name in _listed(horizons)}
-    if unknown := [name for name in names if name not in METHODS]:
-        raise F2FError(f"There is no method {unknown[0]!r}. The methods are {', '.join(METHODS)}.")
-    trained = Run.open(run)
-    for level in LEVELS:
-        trained.weights(level)
-    gt_fine = find_gt_fine(Path(truth).expanduser().absolute()) if truth else None
-    sources, skipped = find_sources(videos, split, trained.header().manifest.sampling)
-    report = EvaluationReport(str(gt_fine) if gt_fine else DETECTOR_TRUTH, skipped=skipped)
+    names, steps = listed(methods), {name: horizon_steps(name) for name in listed(horizons)}
+    trained, other_head = Run.open(run), Path(head).expanduser().absolute() if head else None
+    digest, labels = prepared(trained, names, steps, other_head), open_labels(truth) if truth else None
+    plan = Plan(trained.files.location, other_head, digest, names, steps, labels.classes if labels else None)
+    report = EvaluationReport(str(labels.path) if labels else DETECTOR_TRUTH)
 
-    with Pool(workers) as pool:
-        for index, source in enumerate(sources):
-            pool.submit(index, inspect, source)
-        inspected, occasion, total = dict(pool.results()), secrets.token_hex(8), 0
-        for index, source in enumerate(sources):
-            try:
-                if isinstance(inspected[index], F2FError):
-                    raise inspected[index]
-                for number, part in enumerate(_parts(source, inspected[index][1], steps, gt_fine)):
-                    frames = len(part.picks) - part.first_scored
-                    pool.submit(
-                        (index, number, frames), score_part, trained.files.location, occasion, part, names, steps
-                    )
-                    total += frames
-            except F2FError as error:
-                skipped[str(source.path)] = str(error)
-        finished: dict[tuple[int, int], Scored] = {}
-        with progress("Scoring frames", total) as advance:
-            for (index, number, frames), result in pool.results():
-                advance(frames)
-                if isinstance(result, F2FError):
-                    skipped[str(sources[index].path)] = str(result)
-                else:
-                    finished[index, number] = result
-
-    used = [index for index, source in enumerate(sources) if str(source.path) not in skipped]
-    if not used:
-        raise F2FError(describe(skipped))
-    windows = [
-        window for key in sorted(finished) if str(sources[key[0]].path) not in skipped for window in finished[key]
-    ]
-    _summarise(report, windows, names, steps, [inspected[index][1] for index in used])
-    report.clips = [sources[index].name for index in used]
-    contents = set(trained.record.clips.values())
-    report.trained_on = [sources[index].name for index in used if inspected[index][0] in contents]
-    if gt_fine:
-        labelled = {name for methods_ in report.results.values() for name in methods_[names[0]]["classes"]}
-        report.classes_the_detector_lacks = sorted(
-            labelled - set(Weights.of_store(trained.header()).architecture.classes)
-        )
-    if out:
-        Folder(out).write("scores.json", json.dumps(asdict(report), indent=1).encode())
-    if skipped:
-        raise SkippedError(skipped, report)
+    with ExitStack() as stack:
+        files = Folder(out or stack.enter_context(TemporaryDirectory(prefix="f2f-")))
+        stack.enter_context(files.lock())
+        with Pool(workers, ray_address) as pool:
+            require_readable(pool, trained.files, RECORD)
+            chains = find_chains(
+                pool, videos, split, trained.header.manifest.sampling, labels, steps.values(), report.skipped
+            )
+            wanted = [(_key(plan, part), part) for chain in chains for part in _cut(chain, max(steps.values()))]
+            parts = _score(plan, Parts(files, wanted), pool, report.skipped)
+        _summarise(report, plan, parts)
+        clips = {part.source.path: part for _, part in parts.listed}.values()
+        report.clips = [part.source.name for part in clips]
+        report.trained_on = [part.source.name for part in clips if part.content in trained.record.clips.values()]
+        if labels:
+            labelled = {name for scores in report.results.values() for name in scores[names[0]]["classes"]}
+            known = plan.toolkit().forecaster.classes if head else Weights.of_store(trained.header).architecture.classes
+            report.classes_the_detector_lacks = sorted(labelled - set(map(class_key, known)))
+        if out:
+            report.page = write_page(files, report, parts)
+            files.write("scores.json", json.dumps(asdict(report), indent=1).encode())
+            parts.forget_others()
+    if report.skipped:
+        raise SkippedError(report.skipped, report)
     return report
 
 
-def _listed(names: str | Sequence[str]) -> list[str]:
-    return list(
-        dict.fromkeys(name.strip().lower() for name in (names.split(",") if isinstance(names, str) else names or [""]))
+def _cut(chain: Chain, steps: int) -> Iterator[Chain]:
+    """Parts that workers can take on their own. A video that cannot seek stays whole."""
+    targets = sorted(chain.targets)
+    length = _PART_FRAMES if chain.timeline.random_access else len(chain.picks)
+    groups = (np.array(targets) - targets[0]) // length
+    return (
+        chain.part(group.tolist(), steps) for group in np.split(np.array(targets), np.flatnonzero(np.diff(groups)) + 1)
     )
 
 
-def _parts(source: Source, timeline: Timeline, steps: Mapping[str, int], gt_fine: Path | None) -> Iterator[Part]:
-    picks, first = timeline.picks, INPUT_FRAMES - 1 + min(steps.values())
-    if len(picks) <= first:
-        raise source.too_short(timeline, first + 1)
-    if source.annotated is not None:
-        yield Part(source, timeline.source_size, picks, len(picks) - 1, gt_fine and labels_of(source.path, gt_fine))
-        return
-    if gt_fine:
-        raise F2FError(f"It is not a Cityscapes sequence, so {gt_fine} has no labels for it. Leave --truth out.")
-    length = _PART_FRAMES if timeline.random_access else len(picks)
-    for start in range(first, len(picks), length):
-        lead = min(start, INPUT_FRAMES - 1 + max(steps.values()))
-        yield Part(source, timeline.source_size, picks[start - lead : start + length], lead, None)
+def _key(plan: Plan, part: Chain) -> str:
+    labels = [(position, file and file.identity()) for position, file in part.targets.items()]
+    return sha256(str((version("f2f"), plan.digest, plan.classes, part.content, part.picks, labels)))[:32]
 
 
-def _summarise(
-    report: EvaluationReport, windows: Scored, names: list[str], steps: Mapping[str, int], timelines: list[Timeline]
-) -> None:
-    grouped = defaultdict(list)
-    for horizon, method, matches in windows:
-        grouped[horizon, method].append(matches)
-    for horizon, count in steps.items():
-        first = grouped[horizon, names[0]]
-        if not first:
+def _score(plan: Plan, parts: Parts, pool: Pool, skipped: dict[str, str]) -> Parts:
+    """Score the parts that an earlier call has not. Returns those of the clips that gave no error."""
+    missing = [(key, part) for key, part in parts.listed if not parts.has(key)]
+    for index, (_, part) in enumerate(missing):
+        pool.submit(index, score_part, plan, part)
+    with progress("Scoring frames", sum(len(part.targets) for _, part in missing)) as advance:
+        for index, result in pool.results():
+            key, part = missing[index]
+            if isinstance(result, F2FError):
+                skipped[str(part.source.path)] = str(result)
+            else:
+                parts.write(key, result)
+            advance(len(part.targets))
+    good = [(key, part) for key, part in parts.listed if str(part.source.path) not in skipped]
+    if not good:
+        raise F2FError(describe(skipped))
+    return Parts(parts.files, good)
+
+
+def _summarise(report: EvaluationReport, plan: Plan, parts: Parts) -> None:
+    for horizon, count in plan.horizons.items():
+        blocks = parts.blocks(horizon)
+        if not len(blocks):
             report.skipped[f"horizon {horizon}"] = (
                 f"It takes {INPUT_FRAMES + count} frames a step apart, and no clip is that long. "
                 "Use longer clips, or leave it out of --horizons."
             )
             continue
-        seconds = [round(count * timeline.step_seconds, 3) for timeline in timelines if timeline.step_seconds]
-        report.results[horizon] = {name: scores(grouped[horizon, name]) for name in names}
+        for method in plan.methods:
+            predictions, windows = parts.rows(horizon, method)
+            report.results.setdefault(horizon, {})[method] = summarise(predictions, windows, blocks, plan.classes)
+        seconds = [round(count * step, 3) for _, part in parts.listed if (step := part.timeline.step_seconds)]
         report.horizons[horizon] = {
             "steps": count,
             "seconds": [min(seconds), max(seconds)] if seconds else None,
-            "windows": len(first),
-            "objects": sum(matches.objects for window in first for matches in window.values()),
+            "windows": len(blocks),
+            "objects": int(windows["objects"][:, :, ALL].sum()),
         }

@@ -1,37 +1,111 @@
-"""What predictions are scored against."""
+"""What a frame's predictions are scored against, and the scoring of one method on it."""
 
-from collections.abc import Mapping
-from pathlib import Path
+from __future__ import annotations
 
-from f2f.labels.cityscapes import CLASSES, read_labels
-from f2f.pipeline.detector.instances import Instances
-from f2f.pipeline.detector.scoring import MIN_AREA, Matches, Truth, match
-from f2f.storage.errors import F2FError
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from f2f.labels.base import Labels, class_key
+from f2f.metrics import cityscapes, coco, coverage, semantic
+from f2f.pipeline.detector import scoring
+from f2f.pipeline.detector.instances import Instance, Instances, Mask
+from f2f.pipeline.detector.scoring import THRESHOLDS, Matches, Truth
 
 POOLED = "all"
-"""The one class of scoring without labels."""
+"""The one class of AP without labels."""
+ALL, MOVING, COCO = RULES = range(3)
+"""The ways in which every prediction is matched."""
+MEASURES = (*semantic.MEASURES, *coverage.MEASURES)
+PREDICTION = np.dtype(
+    [("window", "i4"), ("class", "i2"), ("score", "f8"), ("outcomes", "i1", (len(RULES), len(THRESHOLDS)))]
+)
+_LEAST_SPEED = 0.05
+"""An object moves if it crosses this share of its size in a step, and a pixel at least."""
 
 
-def from_detector(detections: Instances) -> dict[str, Truth]:
-    return {POOLED: Truth.from_detections(detections)}
+@dataclass(frozen=True)
+class FrameTruth:
+    labels: Labels
+    by_class: Mapping[str, Truth]
+    moving: Mapping[str, Truth]
+    classes: Sequence[str]
+    """Of `class_map`."""
+    class_map: np.ndarray
+    match: Callable[[Iterable[Instance], Truth], Matches]
+
+    @classmethod
+    def of_labels(cls, labels: Labels, classes: Sequence[str], velocity: np.ndarray) -> FrameTruth:
+        by_class = {name: cityscapes.truth_of(labels, name) for name in classes}
+        class_map = semantic.painted([*labels.crowds, *labels.objects], classes, labels.size)
+        class_map[labels.void.window][labels.void.patch] = -1
+        return cls(labels, by_class, _moving(by_class, velocity), classes, class_map, cityscapes.match)
+
+    @classmethod
+    def of_detections(cls, found: Instances, classes: Sequence[str], velocity: np.ndarray) -> FrameTruth:
+        by_class = {POOLED: Truth.from_detections(found)}
+        labels = Labels(found.size, [(POOLED, mask) for mask in by_class[POOLED].required])
+        return cls(
+            labels, by_class, _moving(by_class, velocity), classes, semantic.class_map(found, classes), scoring.match
+        )
+
+    @property
+    def required(self) -> list[Mask]:
+        return [mask for truth in self.by_class.values() for mask in truth.required]
+
+    def score(self, found: Instances) -> tuple[np.ndarray, np.ndarray]:
+        """A row for each prediction, and one for the window. Classes are matched by name, never by number."""
+        rows, objects, size = [], [], self.labels.size
+        for index, (name, truth) in enumerate(self.by_class.items()):
+            own = [item for item in found if self.match is scoring.match or class_key(item.name) == name]
+            masks, crowds = (
+                [mask for other, mask in pairs if other == name] for pairs in (self.labels.objects, self.labels.crowds)
+            )
+            matches = (
+                self.match(own, truth),
+                self.match(own, self.moving[name]),
+                coco.match(own, masks, truth.optional, crowds, size),
+            )
+            outcomes = np.stack([rule.outcomes for rule in matches]).transpose(2, 0, 1)
+            rows += [(0, index, item.score, outcome) for item, outcome in zip(own, outcomes)]
+            objects.append([rule.objects for rule in matches])
+        table = semantic.contingency(self.class_map, semantic.class_map(found, self.classes), len(self.classes))
+        shared, counted = (
+            table.diagonal()[1:],
+            [item.mask for item in found if item.present and not self._excused(item.mask)],
+        )
+        window = {
+            "objects": np.array(objects, np.int32),
+            "pixels": np.array([shared, table.sum(0)[1:] + table.sum(1)[1:] - shared], np.int32),
+            "measures": np.array(semantic.measures(table) + coverage.measures(self.required, counted, size)),
+        }
+        kind = np.dtype([(name, value.dtype, value.shape) for name, value in window.items()])
+        return np.array(rows, PREDICTION), np.array([tuple(window.values())], kind)
+
+    def _excused(self, mask: Mask) -> bool:
+        """Whether a mask lies mostly where nothing has to be found, and is no true object's match."""
+        truths = self.by_class.values()
+        regions = {id(region): region for truth in truths for region in (*truth.optional, *truth.void)}.values()
+        return any(2 * mask.overlap(region) > mask.area for region in regions) and all(
+            mask.iou(other) < 0.5 for other in self.required
+        )
 
 
-def from_labels(path: Path, size: tuple[int, int]) -> dict[str, Truth]:
-    labels = read_labels(path)
-    if labels.size != size:
-        raise F2FError(f"Its frames are {size[1]}x{size[0]}, and {path} is not. Pass the labels of these frames.")
-    truths = {}
-    for name in CLASSES.values():
-        masks = [mask for other, mask in labels.objects if other == name]
-        crowds = [mask for other, mask in labels.crowds if other == name]
-        required, small = ([mask for mask in masks if (mask.area >= MIN_AREA) == large] for large in (True, False))
-        truths[name] = Truth(required, void=[labels.void, *crowds, *small])
-    return truths
+def _moving(by_class: Mapping[str, Truth], velocity: np.ndarray) -> dict[str, Truth]:
+    """The truth with the objects that stand still in the picture made void."""
 
+    def moves(mask: Mask) -> bool:
+        speed = np.median(np.linalg.norm(velocity[mask.window][mask.patch], axis=1))
+        return speed >= max(_LEAST_SPEED * math.sqrt(mask.area), 1)
 
-def match_by_class(predictions: Instances, truths: Mapping[str, Truth]) -> dict[str, Matches]:
-    """Classes are matched by name, never by number."""
+    split = {name: [(mask, moves(mask)) for mask in truth.required] for name, truth in by_class.items()}
     return {
-        name: match((item for item in predictions if name in (POOLED, item.name)), truth)
-        for name, truth in truths.items()
+        name: replace(
+            truth,
+            required=[mask for mask, moving in split[name] if moving],
+            void=[*truth.void, *(mask for mask, moving in split[name] if not moving)],
+        )
+        for name, truth in by_class.items()
     }

@@ -2,62 +2,99 @@
 
 from __future__ import annotations
 
-from collections import deque
-from collections.abc import Mapping, Sequence
+import io
+import json
+from collections import defaultdict, deque
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
-from f2f.evaluation import truth
-from f2f.pipeline.detector.scoring import Matches
+import numpy as np
+
+from f2f.evaluation.methods import METHODS, Frame, Question, Toolkit
+from f2f.evaluation.truth import ALL, FrameTruth
+from f2f.labels import rle
+from f2f.labels.base import class_key, read_sized
+from f2f.labels.windows import Chain
+from f2f.pipeline.detector.instances import Instance, Instances
 from f2f.pipeline.runtime.prefetch import prefetched
-from f2f.pipeline.sources.source import Pick, Source, Timeline
-from f2f.prediction.forecaster import Forecaster
-from f2f.prediction.methods import METHODS, Frame, Networks
 from f2f.storage.layout import INPUT_FRAMES
-
-Scored = list[tuple[str, str, dict[str, Matches]]]
-"""For each window: its horizon, the method, and the matches by class."""
+from f2f.trainer.run import Run
 
 
 @dataclass(frozen=True)
-class Part:
-    """Consecutive frames of a clip. Those from position `first_scored` on are scored; the rest lead up to them."""
+class Plan:
+    """What is the same for all parts. `digest` stands for the weights that the methods use."""
 
-    source: Source
-    source_size: tuple[int, int]
-    picks: Sequence[Pick]
-    first_scored: int
-    labels: Path | None
+    run: str
+    head: Path | None
+    digest: str
+    methods: Sequence[str]
+    horizons: Mapping[str, int]
+    classes: Sequence[str] | None = None
+    """Of the true labels."""
+
+    def toolkit(self) -> Toolkit:
+        return _toolkit(self.run, self.head, self.digest)
 
 
-def inspect(source: Source) -> tuple[str, Timeline]:
-    return source.content(), source.scan()
-
-
-def score_part(run: str, occasion: str, part: Part, methods: Sequence[str], horizons: Mapping[str, int]) -> Scored:
-    networks = _networks(run, occasion)
+def questions(part: Chain, horizons: Mapping[str, int]) -> Iterator[tuple[int, Frame, dict[str, Question]]]:
+    """For each target: its position, the frame before it, and a question for each horizon that there is room for."""
     recent: deque[Frame] = deque(maxlen=INPUT_FRAMES + max(horizons.values()))
-    scored = []
-    for position, pixels in enumerate(prefetched(part.source.read(part.picks, part.source_size))):
-        future = Frame(part.picks[position].frame, pixels)
-        recent.append(future)
-        if position < part.first_scored:
-            continue
-        if part.labels:
-            truths = truth.from_labels(part.labels, part.source_size)
+    for position, pixels in enumerate(prefetched(part.source.read(part.picks, part.timeline.source_size))):
+        recent.append(Frame(pixels))
+        pasts = {name: list(recent)[-steps - INPUT_FRAMES : -steps] for name, steps in horizons.items()}
+        if position in part.targets:
+            whole = (name for name, past in pasts.items() if len(past) == INPUT_FRAMES)
+            yield position, recent[-2], {name: Question(pasts[name], horizons[name], recent[-1]) for name in whole}
+
+
+def score_part(plan: Plan, part: Chain) -> bytes:
+    """An npz file. It has `HORIZON/frames`, `HORIZON/METHOD/predictions` and `/windows`, and `cases` as JSON."""
+    arrays: dict[str, list[np.ndarray]] = defaultdict(list)
+    kit, cases = plan.toolkit(), defaultdict(list)
+    for position, before, asked in questions(part, plan.horizons):
+        future, file = next(iter(asked.values())).future, part.targets[position]
+        velocity = kit.velocities(future, before)
+        if file and plan.classes:
+            truth = FrameTruth.of_labels(read_sized(file, future.pixels.shape[:2], "The frame"), plan.classes, velocity)
         else:
-            truths = truth.from_detector(future.once(networks.detect))
-        for horizon, steps in horizons.items():
-            past = list(recent)[-steps - INPUT_FRAMES : -steps]
-            for name in methods if len(past) == INPUT_FRAMES else ():
-                scored.append(
-                    (horizon, name, truth.match_by_class(METHODS[name](networks, past, steps, future), truths))
-                )
-    return scored
+            classes = list(dict.fromkeys(map(class_key, kit.classes[1:])))
+            truth = FrameTruth.of_detections(kit.detections(future), classes, velocity)
+        true = Instances.of(truth.labels.size, (Instance.around(0, "", 1, mask) for mask in truth.required))
+        for horizon, question in asked.items():
+            case: dict[str, Any] = {"position": position, "objects": len(true), "truth": rle.dump(true), "methods": {}}
+            for method in plan.methods:
+                found = METHODS[method](kit, question)
+                predictions, window = truth.score(found)
+                predictions["window"] = len(arrays[f"{horizon}/frames"])
+                arrays[f"{horizon}/{method}/predictions"].append(predictions)
+                arrays[f"{horizon}/{method}/windows"].append(window)
+                hits = int((predictions["outcomes"][:, ALL, 0] == 1).sum())
+                case["methods"][method] = {"found": hits, "instances": rle.dump(found)}
+            arrays[f"{horizon}/frames"].append(np.array([part.picks[position].frame]))
+            cases[horizon].append(case)
+    kept = json.dumps({horizon: _notable(found, plan.methods) for horizon, found in cases.items()})
+    arrays["cases"].append(np.frombuffer(kept.encode(), np.uint8))
+    np.savez_compressed(data := io.BytesIO(), allow_pickle=False, **{k: np.concatenate(v) for k, v in arrays.items()})
+    return data.getvalue()
+
+
+def subject(methods: Sequence[str]) -> str:
+    """The method whose worst cases are shown."""
+    return "f2f" if "f2f" in methods else methods[0]
+
+
+def missed(case: Mapping[str, Any], methods: Sequence[str]) -> int:
+    return case["objects"] - case["methods"][subject(methods)]["found"]
+
+
+def _notable(cases: list[dict[str, Any]], methods: Sequence[str]) -> dict[str, Any]:
+    return {"example": cases[len(cases) // 2], "worst": max(cases, key=lambda case: missed(case, methods))}
 
 
 @lru_cache(1)
-def _networks(run: str, occasion: str) -> Networks:
-    """Loaded once an evaluation. `occasion` differs between evaluations, as the run may have trained on since."""
-    return Networks(Forecaster.load(run))
+def _toolkit(run: str, head: Path | None, digest: str) -> Toolkit:
+    return Toolkit(Run.open(run), head)

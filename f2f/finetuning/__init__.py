@@ -1,1 +1,1 @@
-"""Training a detector on labelled images."""
+"""Training a detector on labelled images, with a loop that baselines and heads share."""

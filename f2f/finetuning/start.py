@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-import torch
-
+from f2f.labels.base import class_key
 from f2f.pipeline.detector.network import Architecture, build
 from f2f.pipeline.detector.weights import Weights, load_weights
+from f2f.pipeline.runtime import hardware
 
 SMALL = "small"
 _BY_CLASS = ("box_predictor.cls_score", "box_predictor.bbox_pred", "mask_predictor.mask_fcn_logits")
@@ -17,15 +17,14 @@ def starting_weights(detector: str | Path, classes: Sequence[str], seed: int) ->
     names = ("__background__", *classes)
     trained = None if detector == SMALL else load_weights(detector)
     shape = trained.architecture.model_copy(update={"classes": names}) if trained else _small(names)
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
+    with hardware.seeded(seed):
         tensors = build(shape).state_dict()
     if not trained:
         for name, value in tensors.items():
             if name.endswith("bn2.weight"):  # each residual block starts as the identity
                 value.zero_()
         return Weights(shape, tensors)
-    known = trained.architecture.classes
+    known = [class_key(name) for name in trained.architecture.classes]
     for name, value in trained.tensors.items():
         if name.removeprefix("roi_heads.").startswith(_BY_CLASS):
             new, old = tensors[name].view(len(names), -1), value.view(len(known), -1)

@@ -7,8 +7,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
+from f2f.labels import rle
 from f2f.pipeline.detector.instances import Instance, Instances
 from f2f.storage.files import replacing
 
@@ -34,16 +33,13 @@ def coco_writer(
 
 
 def _annotation(item: Instance, size: tuple[int, int]) -> dict[str, Any]:
-    from pycocotools.mask import encode
-
-    full = np.zeros(size, np.uint8, order="F")
-    full[item.mask.window] = item.mask.patch
     left, top, right, bottom = item.box
     return {
         "category_id": item.label,
         "score": round(item.score, 5),
+        "track_id": item.track,
         "bbox": [round(value, 2) for value in (left, top, right - left, bottom - top)],
         "area": item.mask.area,
         "iscrowd": 0,
-        "segmentation": {"size": size, "counts": encode(full)["counts"].decode()},
+        "segmentation": rle.encode(item.mask, size),
     }

@@ -11,30 +11,43 @@ from PIL import Image, ImageDraw, ImageEnhance, ImageFont
 from f2f.pipeline.detector.instances import Instances
 from f2f.storage.files import replacing
 
-MIN_SCORE = 0.5
-_COLOURS = np.array([(0, 200, 255), (255, 64, 129), (255, 214, 0), (0, 230, 160), (178, 132, 255), (255, 128, 0)])
+_COLOURS = np.array(
+    [(0, 200, 255), (255, 64, 129), (255, 214, 0), (0, 230, 160), (178, 132, 255), (255, 128, 0), (130, 220, 40)]
+)
 _OPACITY = 0.45
 _SATURATION = 0.2
 """Of the frame, so that the masks are the only strong colours."""
 _LEAST_WIDTH = 640
 
 
-def overlay(pixels: np.ndarray, instances: Instances, caption: str) -> np.ndarray:
-    """Tinted, outlined masks in a colour for each class, above a caption. Small frames are enlarged."""
+def tinted(pixels: np.ndarray, instances: Instances) -> np.ndarray:
+    """The instances that are present, coloured by track, or else by rank. Small frames are enlarged."""
     zoom = -(-_LEAST_WIDTH // max(pixels.shape[:2]))
     faded = ImageEnhance.Color(Image.fromarray(pixels)).enhance(_SATURATION)
     canvas = np.asarray(faded).repeat(zoom, 0).repeat(zoom, 1)
-    for item in reversed(instances):
-        if item.score >= MIN_SCORE:
-            patch = item.mask.patch.repeat(zoom, 0).repeat(zoom, 1)
-            padded = np.pad(patch, 1)
-            inner = padded[:-2, 1:-1] & padded[2:, 1:-1] & padded[1:-1, :-2] & padded[1:-1, 2:]
-            region = canvas[
-                item.mask.top * zoom : item.mask.bottom * zoom, item.mask.left * zoom : item.mask.right * zoom
-            ]
-            colour = _COLOURS[item.label % len(_COLOURS)]
-            region[patch] = (1 - _OPACITY) * region[patch] + _OPACITY * colour
-            region[patch & ~inner] = colour
+    for rank, item in reversed(list(enumerate(instances))):
+        if item.present:
+            mask = item.mask.scaled(instances.size, canvas.shape[:2])
+            region, colour = canvas[mask.window], _COLOURS[(item.track or rank) % len(_COLOURS)]
+            region[mask.patch] = (1 - _OPACITY) * region[mask.patch] + _OPACITY * colour
+            region[_edge(mask.patch)] = colour
+    return canvas
+
+
+def outlined(canvas: np.ndarray, instances: Instances) -> np.ndarray:
+    """The canvas itself, with the instances' edges in white."""
+    for item in instances.scaled(canvas.shape[:2]):
+        edge = _edge(item.mask.patch)
+        canvas[item.mask.window][edge | _edge(item.mask.patch & ~edge)] = 255
+    return canvas
+
+
+def _edge(patch: np.ndarray) -> np.ndarray:
+    padded = np.pad(patch, 1)
+    return patch & ~(padded[:-2, 1:-1] & padded[2:, 1:-1] & padded[1:-1, :-2] & padded[1:-1, 2:])
+
+
+def captioned(canvas: np.ndarray, caption: str) -> np.ndarray:
     height, width = canvas.shape[:2]
     text = max(width // 45, 9)
     picture = Image.new("RGB", (width, height + 2 * text))

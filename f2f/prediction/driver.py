@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -15,14 +16,16 @@ from f2f.pipeline.runtime.prefetch import prefetched
 from f2f.pipeline.sources.discovery import PathLike, find_sources
 from f2f.pipeline.sources.source import Source, Timeline
 from f2f.prediction.coco import coco_writer
-from f2f.prediction.drawing import overlay, video_writer
+from f2f.prediction.drawing import captioned, tinted, video_writer
 from f2f.prediction.forecaster import Forecaster, horizon_steps
-from f2f.prediction.methods import Frame, Networks, forecast
+from f2f.prediction.stream import Window
+from f2f.prediction.tracks import Tracker
 from f2f.storage.errors import F2FError
 from f2f.storage.layout import INPUT_FRAMES
 from f2f.trainer.run import Run
 
 _UNTIMED_RATE = 6
+_LINKED_FRAMES = 9
 
 
 @dataclass(frozen=True)
@@ -46,10 +49,12 @@ class _Forecast:
     """The frame that really came or, past the end, the last one."""
 
 
-def predict(run: PathLike, video: PathLike, out: PathLike, *, horizon: str = "mid") -> PredictReport:
+def predict(
+    run: PathLike, video: PathLike, out: PathLike, *, horizon: str = "mid", head: PathLike | None = None
+) -> PredictReport:
     """Forecast from every window of a video, and write `forecast.json` and `forecast.mp4` into the folder `out`."""
     steps, trained, folder = horizon_steps(horizon), Run.open(run), Path(out).expanduser().absolute()
-    sources, _ = find_sources(video, "val", trained.header().manifest.sampling)
+    sources, _ = find_sources(video, "val", trained.header.manifest.sampling)
     if len(sources) > 1:
         raise F2FError(f"{video} holds {len(sources)} clips. Pass one video file, or one folder of frames.")
     source, masks, drawn = sources[0], folder / "forecast.json", folder / "forecast.mp4"
@@ -59,7 +64,7 @@ def predict(run: PathLike, video: PathLike, out: PathLike, *, horizon: str = "mi
         timeline = source.scan()
     except F2FError as error:
         raise F2FError(f"{source.path}: {error}") from error
-    forecaster = Forecaster(trained)
+    forecaster = Forecaster(trained, head=head)
     seconds = timeline.step_seconds and round(steps * timeline.step_seconds, 3)
     ahead = f"{seconds:.2f} s" if seconds else f"{steps * timeline.step} frames"
     info = {"description": "Forecast by f2f", "clip": source.name, "horizon": horizon, "horizon_seconds": seconds}
@@ -70,33 +75,40 @@ def predict(run: PathLike, video: PathLike, out: PathLike, *, horizon: str = "mi
         video_writer(drawn, 1 / timeline.step_seconds if timeline.step_seconds else _UNTIMED_RATE) as add_picture,
         progress("Forecasting", total) as advance,
     ):
-        for item in _forecasts(Networks(forecaster), source, timeline, steps):
+        for item in _tracked(_forecasts(forecaster, source, timeline, steps)):
             beyond = item.frame >= timeline.source_frames
             image = {"id": item.frame, "frame": item.frame, "last_seen_frame": item.last_seen, "past_end": beyond}
             add_masks(image | {"file_name": f"{source.name}/{item.frame:06d}"}, item.instances)
             caption = f"Frame {item.frame}, forecast {ahead} earlier" + (
                 ": past the end of the video" if beyond else ""
             )
-            add_picture(overlay(item.backdrop // 2 if beyond else item.backdrop, item.instances, caption))
+            add_picture(captioned(tinted(item.backdrop // 2 if beyond else item.backdrop, item.instances), caption))
             past_end, instances = past_end + beyond, instances + len(item.instances)
             advance(1)
     return PredictReport(str(masks), str(drawn), horizon, seconds, total, past_end, instances)
 
 
-def _forecasts(networks: Networks, source: Source, timeline: Timeline, steps: int) -> Iterator[_Forecast]:
+def _forecasts(forecaster: Forecaster, source: Source, timeline: Timeline, steps: int) -> Iterator[_Forecast]:
     """Each forecast waits in a queue until the frame that it is for has come."""
-    past: deque[Frame] = deque(maxlen=INPUT_FRAMES)
+    window: Window | None = None
     waiting: deque[tuple[int, int, Instances]] = deque()
     try:
         frames = prefetched(source.read(timeline.picks, timeline.source_size))
         for position, (pick, pixels) in enumerate(zip(timeline.picks, frames)):
             if waiting and waiting[0][0] == position:
                 yield _Forecast(pick.frame, *waiting.popleft()[1:], pixels)
-            past.append(Frame(pick.frame, pixels))
-            if len(past) == INPUT_FRAMES:
-                waiting.append((position + steps, pick.frame, forecast(networks, past, steps)))
+            window = Window.after(window, forecaster, pixels, position)
+            waiting += [(position + steps, pick.frame, found) for found in window.forecasts(forecaster, steps, steps)]
     except F2FError as error:
         raise F2FError(f"{source.path}: {error}") from error
     for position, last_seen, instances in waiting:
-        frame = past[-1].index + (position - len(timeline.picks) + 1) * timeline.step
-        yield _Forecast(frame, last_seen, instances, past[-1].pixels)
+        frame = timeline.picks[-1].frame + (position - len(timeline.picks) + 1) * timeline.step
+        yield _Forecast(frame, last_seen, instances, pixels)
+
+
+def _tracked(forecasts: Iterator[_Forecast]) -> Iterator[_Forecast]:
+    """Paths are chosen over a few frames at a time, and each stretch carries on the ids of the one before."""
+    tracker = Tracker()
+    while stretch := list(islice(forecasts, _LINKED_FRAMES)):
+        for item, instances in zip(stretch, tracker.extend([item.instances for item in stretch])):
+            yield replace(item, instances=instances)

@@ -13,7 +13,7 @@ from rich.text import Text
 
 from f2f.evaluation.driver import evaluate
 from f2f.evaluation.report import EvaluationReport
-from f2f.finetuning.loop import finetune
+from f2f.finetuning.driver import finetune
 from f2f.finetuning.start import SMALL
 from f2f.pipeline.extraction.driver import extract
 from f2f.pipeline.runtime.console import say
@@ -23,7 +23,7 @@ from f2f.prediction.driver import PredictReport, predict
 from f2f.showcase.dataset import World, write_video, write_world
 from f2f.storage.errors import F2FError
 from f2f.storage.files import Folder, holds_other_files
-from f2f.trainer.schedule import train
+from f2f.training.driver import train
 
 _PRESET_FILE = "preset.txt"
 
@@ -92,7 +92,13 @@ def demo(out: PathLike | None = None, *, preset: str = "small") -> DemoReport:
             with stage("train", "Training the forecaster, without labels"):
                 train(store, run, minutes=plan.minutes)
             with stage("evaluate", "Scoring forecasts on streets that it has not seen"):
-                scores = evaluate(run, world, methods=("oracle", "f2f", "copy"), truth=world, out=files.path)
+                scores = evaluate(
+                    run,
+                    world,
+                    methods=("oracle", "f2f", "warp", "shift", "copy"),
+                    truth=world,
+                    out=files.path / "evaluation",
+                )
         with stage("predict", "Forecasting a video"):
             forecast = predict(run, video, files.path / "forecast")
     return DemoReport(files.location, scores, forecast, seconds)

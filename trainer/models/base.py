@@ -1,6 +1,6 @@
 """What the training loop and the forecaster need from a model of one level."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from torch import Tensor, nn
@@ -10,21 +10,46 @@ from f2f.pipeline.runtime import hardware
 
 class Step(NamedTuple):
     frame: Tensor
-    """The next frame: float32 (batch, channels, height, width)."""
+    """The forecast: float32 (batch, channels, height, width)."""
     drafts: list[tuple[Tensor, int, float]]
     """Rougher forecasts that have a loss too, each with its stride in cells and its weight."""
+    departures: Tensor | None = None
+    """For each cell of the last frame seen, in cells: how far it moves in x and y, and the doubt about that."""
+    arrivals: Tensor | None = None
+    """The same three, for each cell of the forecast."""
 
 
 class LevelModel(nn.Module):
-    """Maps the last four frames of one level, oldest first, to the next."""
+    """Maps the last four frames of one level, oldest first, to those that follow."""
+
+    reach = 1.0
+    """A factor on every displacement, for a model that moves what it has seen."""
 
     def forward(self, past: list[Tensor]) -> Step:
         raise NotImplementedError
 
-    def rollout(self, past: list[Tensor], steps: int) -> Iterator[Step]:
-        """Forecast autoregressively: each forecast is the newest input of the next."""
-        for _ in range(steps):
+    def link(self, newer: Tensor, older: Tensor) -> Tensor | None:
+        """What the model needs to know about two neighbouring frames. A sliding window computes it once."""
+        return None
+
+    def rollout(
+        self, past: list[Tensor], steps: int, first: int = 1, links: Sequence[Tensor | None] = ()
+    ) -> Iterator[Step]:
+        """Steps `first` to `steps`. `links`, if known, are those within `past`, oldest first.
+
+        Unless a model knows better, each forecast is the newest input of the next.
+        """
+        for number in range(1, steps + 1):
             with hardware.autocast():
                 step = self(past)
-            yield step
+            if number >= first:
+                yield step
             past = [*past[1:], step.frame]
+
+    def sharpened(self, frame: Tensor) -> Tensor:
+        """A forecast as a head should see it."""
+        return frame
+
+    def motion_loss(self, steps: Sequence[Step], frames: Tensor, objectness: Tensor) -> Tensor | float:
+        """A loss beside the frames' error. `frames` are the last one seen, which `objectness` is of, and the next."""
+        return 0.0

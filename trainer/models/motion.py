@@ -1,85 +1,135 @@
-"""The default model. It moves what it has seen, and works on the leading codes without decoding them."""
+"""The default model. It measures how the codes moved, continues that motion, and carries the last frame along."""
+
+import math
+from collections.abc import Iterator, Sequence
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from f2f.storage.layout import INPUT_FRAMES
+from f2f.pipeline.runtime import hardware
 from f2f.trainer.models.base import LevelModel, Step
+from f2f.trainer.models.fields import blurred, pooled, resized, slopes, splat, targets
+from f2f.trainer.models.matching import energy, followed, measure, travelled
 
-_EMBEDDING, _HIDDEN, _HEAD = 16, 48, 32
-_RADIUS = 2
-_STRIDES = (32, 16, 8)
-"""In pixels, at which the flow is refined, as far as a level's own stride allows."""
+_EMBEDDING, _HIDDEN, _MENDER = 8, 32, 24
+_STRIDE = 8
+"""In pixels: the finest grid that the network which continues the motion runs on."""
+_SPREADS = {2: 3, 3: 1}
+"""By level, how many cells an object's motion is spread from its core to the cells around it."""
+_CURVED_STEPS = 3
+"""Paths run straight after this many steps, which is as far as training sees."""
+_CONTRAST, _SHARPENING = 1.12, 0.4
+_LEAST_DOUBT, _MARGIN_CELLS, _EMPTY = 0.05, 2, 0.01
 
 
 class MotionModel(LevelModel):
-    """Estimates a flow from the next frame back to the last one, coarse to fine, then warps and blends.
+    """Every step is drawn from the last real frame, so errors and blur do not pile up.
 
     The parameters are the same at every level, which is how P5's can start the others.
     """
 
     def __init__(self, codes: int, level: int) -> None:
         super().__init__()
-        self.pools = [stride >> level for stride in _STRIDES if stride >> level]
+        self.level, self.pool = level, max(_STRIDE >> level, 1)
         self.embed = nn.Conv2d(codes, _EMBEDDING, 1)
-        self.join = nn.Conv2d(INPUT_FRAMES * _EMBEDDING + (2 * _RADIUS + 1) ** 2 + 2 + _HIDDEN, _HIDDEN, 1)
-        self.layers = nn.ModuleList(nn.Conv2d(_HIDDEN, _HIDDEN, 3, padding=1) for _ in range(3))
-        self.nudge = nn.Conv2d(_HIDDEN, 2, 3, padding=1)
-        self.context = nn.Conv2d(_HIDDEN, _HEAD, 1)
-        self.compare = nn.Conv2d(3 * _EMBEDDING, _HEAD, 1)
-        self.head = nn.Conv2d(_HEAD, _HEAD, 3, padding=1)
-        self.out = nn.Conv2d(_HEAD, 3 + codes, 1)
+        self.join = nn.Conv2d(_EMBEDDING + 16, _HIDDEN, 1)
+        self.near, self.down, self.far, self.up = (
+            nn.Conv2d(_HIDDEN, _HIDDEN, 3, padding=dilation, dilation=dilation) for dilation in (1, 1, 2, 1)
+        )
+        self.out = nn.Conv2d(_HIDDEN, 13, 1)
+        self.front = nn.Conv2d(codes, 1, 1)
+        mended = nn.Conv2d(_MENDER, codes + 1, 1)
+        self.mend = nn.Sequential(
+            nn.Conv2d(codes + 2, _MENDER, 1), nn.ReLU(), nn.Conv2d(_MENDER, _MENDER, 3, padding=1), nn.ReLU(), mended
+        )
         nn.init.normal_(self.embed.weight)  # the codes' variances add up to 1
-        for parameter in (*self.nudge.parameters(), *self.out.parameters()):
-            nn.init.zeros_(parameter)
-        self.out.state_dict()["bias"][0] = 3  # it starts out close to copying
+        for layer in (self.out, self.front, mended):  # it starts out as steady motion
+            for parameter in layer.parameters():
+                nn.init.zeros_(parameter)
 
-    def forward(self, past: list[Tensor]) -> Step:
-        flow, hidden = self._flow([self.embed(frame).float() for frame in past])
-        size = past[-1].shape[-2:]
-        flow = _resized(flow, size) * self.pools[-1]
-        sources = [_warp(past[-1], flow), _warp(past[-2], 2 * flow), past[0]]
-        compared = self.compare(torch.cat([self.embed(source) for source in sources], 1))
-        out = self.out(self.head((compared + _resized(self.context(hidden), size)).relu()).relu()).float()
-        frame = 0.1 * out[:, 3:]
-        for source, share in zip(sources, out[:, :3].softmax(1).split(1, 1)):
-            frame = frame.addcmul(source, share)
-        return Step(frame, [(sources[0], 1, 0.5)])
+    def link(self, newer: Tensor, older: Tensor) -> Tensor:
+        return measure(newer, older, self.level)
 
-    def _flow(self, embedded: list[Tensor]) -> tuple[Tensor, Tensor]:
-        """The flow at the finest stride, in its cells, and the hidden state there."""
-        frames = torch.cat(embedded)
-        batch = len(embedded[0])
-        flow, hidden = frames.new_zeros(batch, 2, 1, 1), frames.new_zeros(batch, _HIDDEN, 1, 1)
-        for pool in self.pools:
-            pooled = F.avg_pool2d(frames, pool, ceil_mode=True) if pool > 1 else frames
-            flow, hidden = 2 * _resized(flow, pooled.shape[-2:]), _resized(hidden, pooled.shape[-2:])
-            # If the flow is right and steady, all four land on the next frame.
-            warped = _warp(pooled, torch.cat([age * flow for age in range(INPUT_FRAMES, 0, -1)])).split(batch)
-            hidden = self.join(torch.cat([*warped, _correlation(warped[-1], warped[-2]), flow, hidden], 1))
-            for layer in self.layers:
-                hidden = hidden + layer(hidden.relu())
-            flow = flow + self.nudge(hidden.relu()).float()
-        return flow, hidden
+    def rollout(
+        self, past: list[Tensor], steps: int, first: int = 1, links: Sequence[Tensor | None] = ()
+    ) -> Iterator[Step]:
+        known = [link for link in links if link is not None]
+        known = known or list(self.link(torch.cat(past[1:]), torch.cat(past[:-1])).chunk(len(past) - 1))
+        last, strength = past[-1].contiguous(memory_format=torch.channels_last), energy(past[-1])
+        speed, curve, doubt, growth, front = self._continued(last, strength, torch.stack(followed(known[::-1]), 1))
+        # Where two cells land together, the one in front wins.
+        weight = (4 * ((front + self.front(last)) / 2).tanh()).exp() * strength / (1 + strength / 8)
+        for step in range(first, steps + 1):
+            curved = min(step, _CURVED_STEPS)
+            flow = self.reach * (step * speed + curved * (2 * step - curved) * curve)
+            departures = torch.cat([flow, _LEAST_DOUBT + F.softplus(doubt - 1) * step ** (1 + growth.tanh() / 2)], 1)
+            # The frames' squared error would teach short, safe paths, so only `motion_loss` reaches them.
+            frame, arrivals = self._carried(last, departures.detach(), weight)
+            yield Step(frame, [], departures, arrivals)
+
+    def sharpened(self, frame: Tensor) -> Tensor:
+        """Splatting blurs, and squared error rewards faint objects. The head then misses some."""
+        return (_CONTRAST * (1 + _SHARPENING) * frame).sub_(blurred(frame), alpha=_CONTRAST * _SHARPENING)
+
+    def motion_loss(self, steps: Sequence[Step], frames: Tensor, objectness: Tensor) -> Tensor:
+        """How unlikely the motion measured in the future frames is, under a Student's t that is the doubt wide."""
+        weight = (0.02 + objectness) * energy(frames[0]).sqrt()
+        total = frames.new_zeros(())
+        for number, (step, true) in enumerate(zip(steps, travelled(frames, self.level)), start=1):
+            assert step.departures is not None
+            flow, doubt = step.departures.split([2, 1], 1)
+            # Cells count if their expected path stays in view. Choosing by the true path would favour slow ones.
+            in_view = _inside(1.3 * flow.detach()) & _inside(-3.5 / number * flow.detach())
+            error = (flow - true).square().sum(1, keepdim=True) + 1e-3
+            surprise = (error / (2 * doubt.square())).log1p() + (doubt.log() - math.log(_LEAST_DOUBT))
+            total = total + (surprise * weight * in_view).mean() / weight.mean()
+        return total
+
+    def _continued(self, last: Tensor, strength: Tensor, legs: Tensor) -> Sequence[Tensor]:
+        """From each cell's last three moves, newest first: its speed, curve, doubt, doubt's growth and frontness."""
+        moves = -legs[:, :, :2]
+        changes = torch.cat([moves[:, :1], moves[:, :-1] - moves[:, 1:]], 1)
+        core = strength**3  # an object's strongest cells say best how it moves
+        read = pooled(torch.cat([changes.flatten(1, 2) / self.pool, legs[:, :, 2]], 1) * core, self.pool)
+        coarse, mismatch = (read / pooled(core, self.pool)).split([6, 3], 1)
+        dx, dy = slopes(coarse)
+        inputs = [
+            (2 * coarse).asinh(),
+            (8 * (coarse[:, ::2].square() + coarse[:, 1::2].square()).sqrt()).log1p(),
+            (8 * blurred(dx[:, ::2] + dy[:, 1::2])).asinh(),  # growth, which gives away an object that nears
+            (mismatch + 1e-3).log() / 3 + 1,
+            pooled(strength, self.pool).log(),
+            self.embed(pooled(last, self.pool)),
+        ]
+        with hardware.autocast():
+            hidden = self.join(torch.cat(inputs, 1).contiguous(memory_format=torch.channels_last))
+            hidden = hidden + self.near(hidden.relu())
+            wide = self.down(pooled(hidden, 2).relu())
+            hidden = hidden + resized(wide + self.far(wide.relu()), hidden.shape[-2:])
+            out = self.out((hidden + self.up(hidden.relu())).relu())
+        to_speed, to_curve, push, rest = resized(out.float().contiguous(), last.shape[-2:]).split([3, 3, 4, 3], 1)
+        # The network weighs the measured moves, so what it learns holds at any speed and in any direction.
+        speed = (changes * (0.3 * to_speed + out.new_tensor([1, -0.3, 0]).float()[:, None, None])[:, :, None]).sum(1)
+        curve = (changes * 0.1 * to_curve[:, :, None]).sum(1)
+        spread = torch.cat([(speed + 0.2 * push[:, :2]) * core, (curve + 0.06 * push[:, 2:]) * core, core], 1)
+        for _ in range(_SPREADS.get(self.level, 0)):
+            spread = blurred(spread)
+        return *(spread[:, :4] / spread[:, 4:]).chunk(2, 1), *rest.chunk(3, 1)
+
+    def _carried(self, last: Tensor, departures: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+        """The last frame moved, with the holes that it leaves mended, and the motion that arrives at each cell."""
+        cargo = torch.cat([planes.permute(0, 2, 3, 1) for planes in (last, departures, torch.ones_like(weight))], 3)
+        landed = splat(cargo.permute(0, 3, 1, 2), departures[:, :2], weight)
+        share = 1 / (landed[:, -1:] + _EMPTY)
+        frame, arrivals = (landed[:, :-1] * share).split([last.shape[1], 3], 1)
+        with hardware.autocast():
+            hints = [planes.permute(0, 2, 3, 1) for planes in (frame, arrivals[:, 2:].log1p() / 3, _EMPTY / 3 * share)]
+            out = self.mend(torch.cat(hints, 3).mul_(3).permute(0, 3, 1, 2))
+        return (0.1 * out[:, 1:]).addcmul(frame, 1 + 0.3 * out[:, :1].float()), arrivals
 
 
-def _resized(planes: Tensor, size: torch.Size) -> Tensor:
-    return planes if planes.shape[-2:] == size else F.interpolate(planes, size, mode="bilinear")
-
-
-def _warp(planes: Tensor, flow: Tensor) -> Tensor:
-    """Each cell takes the value that lies `flow` (x, y) cells away from it."""
-    height, width = planes.shape[-2:]
-    x = (torch.arange(width, device=flow.device) + 0.5 + flow[:, 0]) * (2 / width) - 1
-    y = (torch.arange(height, device=flow.device)[:, None] + 0.5 + flow[:, 1]) * (2 / height) - 1
-    return F.grid_sample(planes, torch.stack([x, y], -1), padding_mode="border", align_corners=False)
-
-
-def _correlation(newer: Tensor, older: Tensor) -> Tensor:
-    """Cosine similarity of each cell with the older frame's cells around it, less that with the cell itself."""
-    newer, older = (planes * (planes.square().sum(1, keepdim=True) + 1e-4).rsqrt() for planes in (newer, older))
-    side = 2 * _RADIUS + 1
-    around = F.unfold(F.pad(older, (_RADIUS,) * 4, mode="replicate"), side).unflatten(1, (-1, side * side))
-    similarity = (around * newer.flatten(2)[:, :, None]).sum(1).unflatten(2, newer.shape[-2:])
-    return 4 * (similarity - similarity[:, side * side // 2, None])
+def _inside(flow: Tensor) -> Tensor:
+    (x, y), (height, width) = targets(flow), flow.shape[-2:]
+    margin = min(_MARGIN_CELLS, min(height, width) / 16)
+    return ((x > margin) & (x < width - 1 - margin) & (y > margin) & (y < height - 1 - margin))[:, None]

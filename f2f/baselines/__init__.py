@@ -1,0 +1,1 @@
+"""The paper's other ways to forecast: optical flow, the nearest neighbour, and three that learn."""

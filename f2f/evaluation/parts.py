@@ -1,0 +1,75 @@
+"""Scored parts on disk. They let an evaluation resume, and keep all but one method's rows out of memory."""
+
+from __future__ import annotations
+
+import json
+import zipfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from f2f.labels.windows import Chain
+from f2f.storage.files import Folder
+
+_FOLDER = ".scored-parts"
+_BLOCK_STEPS = 8
+"""Neighbouring windows share frames, so they are resampled together."""
+
+
+@dataclass(frozen=True)
+class Parts:
+    files: Folder
+    listed: Sequence[tuple[str, Chain]]
+    """Each with a hash of everything that its scores depend on."""
+
+    def has(self, key: str) -> bool:
+        try:
+            with zipfile.ZipFile(self.files.path / _name(key)) as archive:
+                return archive.testzip() is None
+        except Exception:  # whatever the damage, the part is scored again
+            return False
+
+    def write(self, key: str, data: bytes) -> None:
+        self.files.write(_name(key), data)
+
+    def forget_others(self) -> None:
+        for name in set(self.files.walk(_FOLDER)) - {_name(key) for key, _ in self.listed}:
+            self.files.delete(name)
+
+    def blocks(self, horizon: str) -> np.ndarray:
+        """For each window, the number of its stretch of its clip."""
+        numbers: dict[object, int] = {}
+        stretches = (
+            (part.source.path, frame // (_BLOCK_STEPS * part.timeline.step))
+            for part, (frames,) in self._arrays(f"{horizon}/frames")
+            for frame in frames
+        )
+        return np.array([numbers.setdefault(stretch, len(numbers)) for stretch in stretches], int)
+
+    def rows(self, horizon: str, method: str) -> tuple[np.ndarray, np.ndarray]:
+        """The predictions, and the windows that they point into."""
+        predictions, windows, first = [], [], 0
+        for _, (own, scored) in self._arrays(f"{horizon}/{method}/predictions", f"{horizon}/{method}/windows"):
+            own["window"] += first
+            first += len(scored)
+            predictions.append(own)
+            windows.append(scored)
+        return np.concatenate(predictions), np.concatenate(windows)
+
+    def cases(self, horizon: str, kind: str) -> Iterator[tuple[Chain, dict[str, Any]]]:
+        """Each part's `example` or `worst` window."""
+        for part, (text,) in self._arrays("cases"):
+            if case := json.loads(text.tobytes()).get(horizon):
+                yield part, case[kind]
+
+    def _arrays(self, *names: str) -> Iterator[tuple[Chain, list[np.ndarray]]]:
+        for key, part in self.listed:
+            with np.load(self.files.path / _name(key)) as archive:
+                if names[0] in archive:
+                    yield part, [archive[name] for name in names]
+
+
+def _name(key: str) -> str:
+    return f"{_FOLDER}/{key}.npz"

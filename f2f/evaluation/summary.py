@@ -1,0 +1,73 @@
+"""From one method's rows to its scores, with bootstrap intervals."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from f2f.evaluation.truth import ALL, COCO, MEASURES, MOVING, POOLED
+from f2f.metrics import cityscapes, coco
+from f2f.pipeline.detector.scoring import Matches, area_by_steps
+
+_RESAMPLES = 200
+
+
+def summarise(
+    predictions: np.ndarray, windows: np.ndarray, blocks: np.ndarray, classes: Sequence[str] | None
+) -> dict[str, Any]:
+    """Means are over the classes that have true objects; with none, a score is None.
+
+    Args:
+        blocks: For each window, the number of the group that it is resampled with.
+        classes: Of the true labels. Without them, classes are pooled and AP is uninterpolated.
+    """
+    ranked = predictions[np.argsort(-predictions["score"], kind="stable")]
+    by_class = {name: ranked[ranked["class"] == index] for index, name in enumerate(classes or [POOLED])}
+
+    def curves(rule: int, weights: np.ndarray) -> dict[str, np.ndarray]:
+        found = {}
+        for (name, rows), objects in zip(by_class.items(), weights @ windows["objects"][:, :, rule]):
+            outcomes, times = rows["outcomes"][:, rule].T, weights[rows["window"]]
+            if objects and rule == COCO:
+                found[name] = coco.average_precision(Matches(rows["score"], outcomes, objects))
+            elif objects:
+                counts = times * (outcomes == 1), times * (outcomes >= 0)
+                area = cityscapes.area_by_trapezoids(*counts, rows["score"]) if classes else area_by_steps(*counts)
+                found[name] = 100 * area / objects
+        return found
+
+    def headline(weights: np.ndarray) -> dict[str, Any]:
+        shared, either = np.tensordot(weights, windows["pixels"], 1)
+        return _ap(list(curves(ALL, weights).values())) | {"iou": _mean(100 * shared[either > 0] / either[either > 0])}
+
+    once, count, random = np.ones(len(windows), np.int64), blocks.max() + 1, np.random.default_rng(0)
+    draws = [
+        headline(random.multinomial(count, np.full(count, 1 / count))[blocks]) for _ in range(_RESAMPLES * (count > 1))
+    ]
+    by_coco, moving = _ap(list(curves(COCO, once).values())), _ap(list(curves(MOVING, once).values()))
+    return headline(once) | {
+        "classes": {name: _ap([curve]) for name, curve in curves(ALL, once).items()},
+        "coco_ap50": by_coco["ap50"],
+        "coco_ap": by_coco["ap"],
+        "moving": moving | {"objects": int(windows["objects"][:, :, MOVING].sum())},
+        "intervals": {key: _interval([draw[key] for draw in draws]) for key in ("ap50", "ap", "iou")},
+        **{name: _mean(values[~np.isnan(values)]) for name, values in zip(MEASURES, windows["measures"].T)},
+    }
+
+
+def _ap(curves: Sequence[np.ndarray]) -> dict[str, Any]:
+    if not curves:
+        return {"ap50": None, "ap": None, "curve": None}
+    curve = np.mean(curves, axis=0)
+    return {"ap50": _mean(curve[:1]), "ap": _mean(curve), "curve": curve.round(3).tolist()}
+
+
+def _mean(values: np.ndarray) -> float | None:
+    return round(float(values.mean()), 9) if len(values) else None
+
+
+def _interval(values: Sequence[float | None]) -> list[float] | None:
+    known = [value for value in values if value is not None]
+    return np.percentile(known, [2.5, 97.5]).round(3).tolist() if known else None

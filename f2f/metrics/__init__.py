@@ -1,0 +1,1 @@
+"""Measures of how well instances match the truth."""

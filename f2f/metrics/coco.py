@@ -1,0 +1,72 @@
+"""COCO's average precision, by pycocotools. It is fed an image at a time, so that no mask has to be kept."""
+
+import io
+from collections.abc import Sequence
+from contextlib import redirect_stdout
+from itertools import count
+from typing import Any
+
+import numpy as np
+
+from f2f.labels import rle
+from f2f.pipeline.detector.instances import Instance, Mask
+from f2f.pipeline.detector.scoring import THRESHOLDS, Matches
+
+_ANY_AREA = [0, 1e10]
+
+
+def match(
+    ranked: Sequence[Instance],
+    objects: Sequence[Mask],
+    optional: Sequence[Mask],
+    crowds: Sequence[Mask],
+    size: tuple[int, int],
+) -> Matches:
+    """One class in one image. Predictions past COCO's hundredth are ignored, as are matches with `optional`."""
+    from pycocotools.coco import COCO
+    from pycocotools.cocoeval import COCOeval
+
+    def dataset(masks: Sequence[tuple[Mask, dict[str, Any]]]) -> Any:
+        coco, fixed = COCO(), {"image_id": 0, "category_id": 0, "iscrowd": 0, "area": 1}
+        coco.dataset = {
+            "images": [{"id": 0, "height": size[0], "width": size[1]}],
+            "categories": [{"id": 0}],
+            "annotations": [
+                fixed | fields | {"id": id_, "segmentation": rle.encode(mask, size)}
+                for id_, (mask, fields) in zip(count(1), masks)  # it takes an id of 0 for "unmatched"
+            ],
+        }
+        coco.createIndex()
+        return coco
+
+    outcomes = np.full((len(THRESHOLDS), len(ranked)), -1, np.int8)
+    if ranked:
+        kinds: list[tuple[Sequence[Mask], dict[str, Any]]] = [
+            (objects, {}),
+            (optional, {"area": -1}),
+            (crowds, {"iscrowd": 1}),
+        ]
+        with redirect_stdout(io.StringIO()):
+            truth = dataset([(mask, fields) for masks, fields in kinds for mask in masks])
+            evaluator = COCOeval(truth, dataset([(item.mask, {"score": item.score}) for item in ranked]))
+            evaluator.params.areaRng = [_ANY_AREA]
+            evaluator.evaluate()
+        (image,) = evaluator.evalImgs
+        outcomes[:, : len(image["dtIds"])] = np.where(image["dtIgnore"], -1, image["dtMatches"] > 0)
+    return Matches(np.array([item.score for item in ranked]), outcomes, len(objects))
+
+
+def average_precision(matches: Matches) -> np.ndarray:
+    """At each IoU threshold, from 0 to 100, for all of one class's matches as one image."""
+    from pycocotools.cocoeval import COCOeval
+
+    evaluator = COCOeval()
+    settings = evaluator._paramsEval = evaluator.params
+    settings.imgIds, settings.catIds, settings.areaRng, settings.maxDets = [0], [0], [_ANY_AREA], [len(matches.scores)]
+    hit, ignored = matches.outcomes == 1, matches.outcomes < 0
+    evaluator.evalImgs = [
+        {"dtScores": matches.scores, "dtMatches": hit, "dtIgnore": ignored, "gtIgnore": np.zeros(matches.objects, bool)}
+    ]
+    with redirect_stdout(io.StringIO()):
+        evaluator.accumulate()
+    return 100 * evaluator.eval["precision"].mean(axis=1).ravel()

@@ -1,0 +1,60 @@
+"""Operations on fields of displacements. A field is (batch, 2, height, width): x then y, in cells."""
+
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+
+def resized(planes: Tensor, size: Sequence[int]) -> Tensor:
+    return planes if planes.shape[-2:] == tuple(size) else F.interpolate(planes, size, mode="bilinear")
+
+
+def pooled(planes: Tensor, cells: int) -> Tensor:
+    return F.avg_pool2d(planes, cells, ceil_mode=True) if cells > 1 else planes
+
+
+def blurred(planes: Tensor) -> Tensor:
+    """The mean over each cell's 3x3 neighbourhood."""
+    padded = F.pad(planes, (1, 1, 1, 1), mode="replicate")
+    rows = (padded[..., :-2] + padded[..., 1:-1]).add_(padded[..., 2:])
+    return (rows[..., :-2, :] + rows[..., 1:-1, :]).add_(rows[..., 2:, :]).div_(9)
+
+
+def slopes(planes: Tensor) -> tuple[Tensor, Tensor]:
+    """Central differences along x and y."""
+    padded = F.pad(planes / 2, (1, 1, 1, 1), mode="replicate")
+    return padded[..., 1:-1, 2:] - padded[..., 1:-1, :-2], padded[..., 2:, 1:-1] - padded[..., :-2, 1:-1]
+
+
+def targets(flow: Tensor) -> tuple[Tensor, Tensor]:
+    """The x and y that each cell is displaced to."""
+    height, width = flow.shape[-2:]
+    return (
+        torch.arange(width, device=flow.device) + flow[:, 0],
+        torch.arange(height, device=flow.device)[:, None] + flow[:, 1],
+    )
+
+
+def warp(planes: Tensor, flow: Tensor) -> Tensor:
+    """Each cell takes the value that lies `flow` away from it."""
+    (x, y), (height, width) = targets(flow), planes.shape[-2:]
+    grid = torch.stack([(x + 0.5) * (2 / width) - 1, (y + 0.5) * (2 / height) - 1], -1)
+    return F.grid_sample(planes, grid, padding_mode="border", align_corners=False)
+
+
+def splat(planes: Tensor, flow: Tensor, weight: Tensor) -> Tensor:
+    """Each cell adds its weighted value to the four cells around the place `flow` away. What leaves is lost."""
+    batch, channels, height, width = planes.shape
+    x, y = targets(flow)
+    x, y = x.nan_to_num().clamp(-1, width) + 1, y.nan_to_num().clamp(-1, height) + 1  # a border takes what leaves
+    left, top, pitch = x.floor(), y.floor(), width + 3
+    rows = top.long() + (height + 3) * torch.arange(batch, device=flow.device)[:, None, None]
+    corner, values = (rows * pitch + left.long()).flatten(), planes.permute(0, 2, 3, 1).reshape(-1, channels)
+    total = values.new_zeros(batch * (height + 3) * pitch, channels)
+    for down, vertical in enumerate((1 - (y - top), y - top)):
+        for right, horizontal in enumerate((1 - (x - left), x - left)):
+            places = (corner + (down * pitch + right))[:, None].expand_as(values)
+            total.scatter_add_(0, places, values * (vertical * horizontal * weight[:, 0]).reshape(-1, 1))
+    return total.view(batch, height + 3, pitch, channels)[:, 1:-2, 1:-2].permute(0, 3, 1, 2)
