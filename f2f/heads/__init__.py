@@ -1,0 +1,1 @@
+"""Heads that turn a pyramid into masks that never overlap, without boxes."""

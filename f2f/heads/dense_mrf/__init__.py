@@ -1,0 +1,1 @@
+"""The densely connected MRF of Zhang, Fidler and Urtasun (2016)."""

@@ -1,0 +1,1 @@
+"""The tree cut of Silberman, Sontag and Fergus (2014)."""
