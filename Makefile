@@ -7,15 +7,17 @@ override VIDEOS := $(value VIDEOS)
 override STORE := $(value STORE)
 override RUN := $(value RUN)
 override DETECTOR := $(value DETECTOR)
-export VIDEOS STORE RUN DETECTOR
+override CITYSCAPES := $(value CITYSCAPES)
+export VIDEOS STORE RUN DETECTOR CITYSCAPES
 
-.PHONY: help install demo extract-features train test test-slow lint
+.PHONY: help install demo extract-features train reproduce bench test test-slow lint
 
 help:
 	@echo 'make demo                        run everything on a drawn street world, offline'
 	@echo 'make extract-features VIDEOS=... STORE=... [DETECTOR=...] [ARGS=...]'
 	@echo 'make train STORE=... RUN=... [ARGS=...]'
-	@echo 'make test | test-slow | lint'
+	@echo 'make reproduce CITYSCAPES=... [DETECTOR=...] [ARGS=...]'
+	@echo 'make test | test-slow | lint | bench'
 
 install: $(INSTALLED)
 
@@ -36,6 +38,15 @@ extract-features: $(INSTALLED)
 train: $(INSTALLED)
 	$(if $(and $(STORE),$(RUN)),,$(error Give both STORE=... and RUN=...))
 	@exec $(BIN)/f2f train "$$STORE" --run "$$RUN" $(ARGS)
+
+reproduce: $(INSTALLED)
+	$(if $(CITYSCAPES),,$(error Give CITYSCAPES=..., the folder that holds gtFine and leftImg8bit_sequence))
+	@exec $(BIN)/f2f reproduce "$$CITYSCAPES" $${DETECTOR:+--detector "$$DETECTOR"} $(ARGS)
+
+bench: $(INSTALLED)
+	$(BIN)/python benchmarks/doors.py main $(ARGS)
+	$(BIN)/python benchmarks/live.py $${DETECTOR:+--detector "$$DETECTOR"}
+	$(BIN)/python benchmarks/scoring.py
 
 test: $(INSTALLED)
 	$(BIN)/pytest -m 'not slow' $(ARGS)

@@ -5,7 +5,8 @@ import platform
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import av
@@ -15,7 +16,14 @@ import safetensors.torch
 import torch
 from torchvision.models.detection import MaskRCNN, maskrcnn_resnet50_fpn
 
+from f2f.labels.base import Labels
+from f2f.labels.cityscapes import CLASSES
+from f2f.metrics import cityscapes
+from f2f.pipeline.detector.instances import Instances
 from f2f.pipeline.runtime import hardware
+
+ROOT = Path(__file__).parents[1]
+FIXTURE_RUN = ROOT / "tests/fixtures/run-v2"
 
 
 def stock_model(detector: Path, **options: float) -> MaskRCNN:
@@ -37,13 +45,36 @@ def frames_of(video: Path, step: int) -> Iterator[tuple[int, np.ndarray]]:
                 yield index, frame.to_ndarray(format="rgb24")
 
 
+def cityscapes_ap(frames: Iterable[tuple[Labels, Instances]]) -> dict[str, float]:
+    """AP50 and AP alone, without the other metrics that `evaluate` adds."""
+    by_class = defaultdict(list)
+    for labels, found in frames:
+        for name in CLASSES.values():
+            by_class[name].append(
+                cityscapes.match([x for x in found if x.name == name], cityscapes.truth_of(labels, name))
+            )
+    curves = []
+    for matches in by_class.values():
+        scores, objects = np.concatenate([own.scores for own in matches]), sum(own.objects for own in matches)
+        outcomes = np.hstack([own.outcomes for own in matches])[:, np.argsort(-scores)]
+        if objects:
+            curves.append(
+                100 * cityscapes.area_by_trapezoids(outcomes == 1, outcomes >= 0, -np.sort(-scores)) / objects
+            )
+    return {"ap50": np.mean(curves, axis=0)[0], "ap": np.mean(curves)}
+
+
 def f2f_command(*args: object) -> dict:
-    """Run the command line. Adds its wall-clock time and its processes' greatest total memory to its JSON."""
+    return measured("-m", "f2f", *args, "--json")
+
+
+def measured(*args: object) -> dict:
+    """Run Python. Adds its wall-clock time and its processes' greatest total memory to the JSON that it prints."""
     started, peak = time.perf_counter(), 0
-    process = psutil.Popen([sys.executable, "-m", "f2f", *map(str, args), "--json"], stdout=subprocess.PIPE)
+    process = psutil.Popen([sys.executable, *map(str, args)], stdout=subprocess.PIPE)
     while True:
         try:
-            output, _ = process.communicate(timeout=1)
+            output, _ = process.communicate(timeout=0.25)
             break
         except subprocess.TimeoutExpired:
             peak = max(peak, sum(map(_memory, [process, *process.children(recursive=True)])))
@@ -56,7 +87,7 @@ def report(**figures: object) -> None:
     processor = torch.cuda.get_device_name() if torch.cuda.is_available() else torch.backends.cpu.get_cpu_capability()
     print(f"{platform.machine()}, {hardware.cores()} cores, {processor}, {hardware.fast_dtype()}")
     for name, value in figures.items():
-        print(f"{name:<44}{value:.2f}" if isinstance(value, float) else f"{name:<44}{value}")
+        print(f"{name:<60}{value:.2f}" if isinstance(value, float) else f"{name:<60}{value}")
 
 
 def _memory(process: psutil.Process) -> int:

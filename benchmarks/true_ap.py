@@ -5,12 +5,10 @@ from pathlib import Path
 
 import torch
 import typer
-from common import report
+from common import cityscapes_ap, report
 
 import f2f
-from f2f.evaluation.report import scores
-from f2f.evaluation.truth import from_labels, match_by_class
-from f2f.labels.cityscapes import labelled_images
+from f2f.labels.cityscapes import find_gt_fine
 from f2f.pipeline.detector.backbone import Backbone
 from f2f.pipeline.detector.head import Head
 from f2f.pipeline.detector.weights import Weights
@@ -26,14 +24,13 @@ def main(demo: Path) -> None:
         store = f2f.FeatureStore.open(folder)
         weights = Weights.of_store(store.header)
         backbone, head = Backbone(weights, torch.float32), Head(weights)
-        for clip, (image, labels) in zip(store.clips, labelled_images(demo / "world", "val"), strict=True):
+        for clip, (image, labels) in zip(store.clips, find_gt_fine(demo / "world").images("val"), strict=True):
             frame = read_image(image)
             stored = {level: store.read(clip, ANNOTATED, level)[None] for level in LEVELS}
             for name, pyramid in zip(matches, (backbone(frame), stored)):
-                size = frame.shape[:2]
-                matches[name].append(match_by_class(head(pyramid, size), from_labels(labels, size)))
+                matches[name].append((labels.read(), head(pyramid, frame.shape[:2])))
         ratio = f2f.store.info(folder).ratio
-    figures = {f"{name}_{key}": scores(found)[key] for name, found in matches.items() for key in ("ap50", "ap")}
+    figures = {f"{name}_{key}": cityscapes_ap(found)[key] for name, found in matches.items() for key in ("ap50", "ap")}
     report(frames=len(store.clips), times_smaller_than_float32=ratio, **figures)
 
 

@@ -1,0 +1,1 @@
+"""The experiments of Luc et al. (2018), from one command."""
