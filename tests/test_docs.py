@@ -5,9 +5,10 @@ import shutil
 
 import numpy as np
 import pytest
-from support import FIXTURES, ROOT, RUN
+from support import FIXTURES, ROOT, RUN_2
 
 import f2f
+from f2f.evaluation.methods import METHODS
 from f2f.trainer.settings import LEVEL_NAMES, LevelSettings, Settings, resolve
 
 
@@ -18,7 +19,7 @@ def examples(page, language="python"):
 @pytest.fixture(autouse=True)
 def project(tmp_path, videos, monkeypatch):
     shutil.copytree(FIXTURES / "store-v1", tmp_path / "videos.zarr")
-    shutil.copytree(RUN, tmp_path / "run")
+    shutil.copytree(RUN_2, tmp_path / "run")
     shutil.copy(videos / "short.mp4", tmp_path / "street.mp4")
     monkeypatch.chdir(tmp_path)
 
@@ -36,6 +37,7 @@ def test_the_python_page():
     exec(examples("python.md"), names)
     assert names["masks"].shape[1:] == (128, 256)
     assert names["masks"].any()
+    assert names["forecast"].time == pytest.approx(24 / 17)
     assert names["batch"]["p4"].shape[1:] == (5, 32, 8, 16)
 
 
@@ -44,3 +46,14 @@ def test_the_settings_example_is_valid_and_every_key_is_listed(tmp_path):
     assert resolve(None, "s.toml", {}, LEVEL_NAMES).p2.crop_pixels == 256
     page = (ROOT / "docs/train.md").read_text()
     assert all(f"`{key}`" in page for key in {*Settings.model_fields, *LevelSettings.model_fields} - {*LEVEL_NAMES})
+
+
+def test_every_method_is_listed_and_every_link_leads_somewhere():
+    assert all(f"`{name}`" in (ROOT / "docs/evaluate.md").read_text() for name in METHODS)
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / file if file else page
+            assert target.exists(), (page, file)
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+                assert anchor in [re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings], page

@@ -24,7 +24,7 @@ def test_a_version_1_store_reads_as_it_did():
     assert np.array_equal(store.objectness("street", 24), expected["objectness"])
 
 
-@pytest.mark.parametrize(("run", "iou"), [(RUN, 0.68), (RUN_2, 0.75)])
+@pytest.mark.parametrize(("run", "iou"), [(RUN, 0.68), (RUN_2, 0.79)])
 def test_a_run_of_each_version_still_finds_where_objects_will_be(run, iou):
     street = make_street(np.random.default_rng(1), 2)
     pictures, ids = zip(*(render(street, 0.5 + 3 * step / 17, SIZE) for step in range(5)))

@@ -60,6 +60,16 @@ def test_make_passes_awkward_paths_whole(videos, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.skipif(not (ROOT / ".git").exists(), reason="needs a clone")
+def test_pip_installs_it_from_git_with_its_linked_packages_and_data(tmp_path):
+    install = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--target", tmp_path]
+    subprocess.run([*install, f"git+{ROOT.as_uri()}"], check=True)
+    for name in ("storage/store.py", "trainer/recipes/motion.toml", "evaluation/templates/report.html"):
+        assert (tmp_path / "f2f" / name).resolve().is_relative_to(tmp_path)
+        assert (tmp_path / "f2f" / name).is_file()
+
+
+@pytest.mark.slow
 @needs("unshare", "ip")
 def test_the_demo_runs_offline_from_a_wheel_beside_a_users_own_modules(tmp_path):
     source = shutil.copytree(

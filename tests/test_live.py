@@ -122,9 +122,9 @@ def test_tuning_finds_the_reach_and_ranks_doubtful_forecasts_lower():
         return tuning._Trial(3, found, [doubt], Truth([found[0].mask.moved(6 + off, 0)]))
 
     trials = [trial(1, 0)] * 80 + [trial(9, 40)] * 40
-    assert tuning._best_reach(trials) == pytest.approx(1.25)
+    assert tuning._best_reach(trials) == pytest.approx(1.2)
     assert tuning._best_reach(trials[:9]) == 1
-    fitted = Confidence(weights="", reach=1.25, coefficients=tuning._coefficients(trials, 1.25), windows=0, seconds=0)
+    fitted = Confidence(weights="", reach=1.2, coefficients=tuning._coefficients(trials, 1.2), windows=0, seconds=0)
     sure, doubtful = fitted.applied(frame(thing(0, 0.95, speed=12), thing(50, 0.9, speed=12)), [9, 1], 3)
     assert (sure.mask.left, sure.score > 0.7, doubtful.score < 0.3, doubtful.present) == (50, True, True, True)
 

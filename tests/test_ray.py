@@ -38,7 +38,10 @@ def test_a_run_talks_and_listens_on_loopback_only(store, videos, tmp_path):
     script = (
         "import sys, ray, f2f; videos, like, out = sys.argv[1:]\n"  # Ray imported first, and no __main__ guard
         "f2f.extract(videos, out + '/s', like=like, workers=2)\n"
-        "f2f.train(out + '/s', out + '/run', steps=2, levels='p4,p5')\n"
+        "from f2f.pipeline.runtime.ray_start import ray_session\n"
+        "with ray_session():\n"  # a Ray that the program has started is used, and left running
+        "    f2f.train(out + '/s', out + '/run', steps=2, levels='p4,p5')\n"
+        "    assert ray.get(ray.put(7)) == 7\n"
     )
     seen = traced(tmp_path / "trace", sys.executable, "-c", script, videos, store, tmp_path)
     assert seen

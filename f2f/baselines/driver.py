@@ -63,7 +63,7 @@ def train(
     footage = Footage(trained, weights, chains)
 
     def stage(name: str, work: Callable[[Job], int], share: float = 1) -> Path:
-        job = Job(baseline_file(trained, name), footage.digest, steps, seed).part(share)
+        job = Job(baseline_file(trained, name), weights.digest, footage.digest, steps, seed).part(share)
         report.files[str(job.path)] = job.steps if job.finished() else work(job)
         return job.path
 

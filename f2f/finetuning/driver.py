@@ -18,7 +18,6 @@ from f2f.pipeline.detector.weights import COCO
 from f2f.pipeline.sources.discovery import PathLike
 from f2f.pipeline.sources.stills import read_image
 from f2f.storage.errors import F2FError
-from f2f.storage.records import sha256
 
 
 @dataclass(frozen=True)
@@ -50,12 +49,12 @@ def finetune(
     path, labels = safetensors_path(out), open_labels(labelled)
     if isinstance(labels, CocoLabels):
         pairs = labels.images(Path(images).expanduser() if images else labels.path.parent)
+        edited = [file.identity() for _, file in pairs]
     else:
         assert isinstance(labels, GtFine)
-        pairs = labels.images("train")
+        pairs, edited = labels.images("train"), []
     start = starting_weights(detector, labels.classes, seed)
-    inputs = [(image.name, image.stat().st_size, file.identity()) for image, file in pairs]
-    job = Job(path, sha256(str((start.digest, inputs))), steps, seed)
+    job = Job(path, start.digest, [(image.name, image.stat().st_size) for image, _ in pairs] + edited, steps, seed)
 
     def draw(random: np.random.Generator) -> tuple[np.ndarray, Labels]:
         image, file = pairs[random.integers(len(pairs))]

@@ -6,6 +6,7 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -19,6 +20,7 @@ from f2f.pipeline.runtime.console import progress
 from f2f.pipeline.runtime.prefetch import prefetched
 from f2f.storage.errors import F2FError
 from f2f.storage.files import Folder
+from f2f.storage.records import sha256
 from f2f.trainer import checkpoint
 
 B = TypeVar("B")
@@ -28,10 +30,11 @@ _WARM_UP_STEPS = 30
 
 @dataclass(frozen=True)
 class Job:
-    """A training that ends in the file `path`. `digest` stands for everything that the result depends on."""
+    """A training that ends in the file `path`. The texts of `start` and `data` change whenever those do."""
 
     path: Path
-    digest: str
+    start: object
+    data: object
     steps: int
     seed: int
 
@@ -44,10 +47,10 @@ class Job:
     def part(self, share: float) -> Job:
         return replace(self, steps=math.ceil(share * self.steps))
 
-    @property
+    @cached_property
     def notes(self) -> dict[str, str]:
         """For the metadata of the safetensors file."""
-        return {"job": f"{self.digest}-{self.steps}-{self.seed}"}
+        return {"job": sha256(str((self.start, self.steps, self.seed, self.data)))}
 
     def finished(self) -> bool:
         """Whether the result is there. Any other file in its place is an error, never overwritten."""

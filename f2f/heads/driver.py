@@ -17,7 +17,6 @@ from f2f.labels.windows import open_labels
 from f2f.pipeline.runtime import hardware
 from f2f.pipeline.sources.discovery import PathLike
 from f2f.storage.errors import F2FError
-from f2f.storage.records import sha256
 from f2f.storage.store import FeatureStore
 
 _SVM_SHARE, _MOST_SVM_FRAMES = 5, 100
@@ -51,7 +50,7 @@ def train(
         )
     path, features, labels = safetensors_path(out), FeatureStore.open(store), open_labels(truth) if truth else None
     examples = Examples(features, labels)
-    job = Job(path, sha256(str((examples.digest, kind, loss, pairwise))), steps, seed)
+    job = Job(path, (kind, loss, pairwise), examples.digest, steps, seed)
     with hardware.seeded(seed):
         head = files.KINDS[kind](examples.codes, examples.classes)
     # The SVM learns on frames that the network has not seen, so that it knows how wrong the boundaries can be.
