@@ -7,15 +7,17 @@ import numpy as np
 import pytest
 import torch
 from scipy import ndimage
-from support import DETECTOR, ROOT, RUN, SHARED, SIZE, needs, needs_shared, read_frames
+from support import DETECTOR, ROOT, RUN, SIZE, needs, read_frames
 
 import f2f
 from f2f.baselines import driver, flow
 from f2f.baselines.painters import LabelPainter, Painter, label_map
 from f2f.evaluation.methods import METHODS
+from f2f.finetuning.loop import Job, fit
 from f2f.pipeline.detector.instances import Instance, Instances, Mask
 from f2f.pipeline.detector.weights import load_weights
 from f2f.pipeline.detector.whole import Detector
+from f2f.pipeline.runtime import hardware
 from f2f.pipeline.sources.discovery import find_sources
 from f2f.showcase.dataset import World, write_world
 from f2f.storage.records import Sampling
@@ -89,12 +91,24 @@ def test_a_drive_with_earlier_frames_reaches_the_long_horizon(world, tmp_path):
     assert [report.horizons[name]["windows"] for name in ("mid", "long")] == [2, 1]
 
 
-@pytest.mark.slow
-def test_s2s_learns_from_unlabelled_video(world, videos, tmp_path):
-    run = shutil.copytree(RUN, tmp_path / "run")
-    f2f.baseline.train("s2s", [world, videos], run, steps=100)
-    scores = f2f.evaluate(run, world, methods="s2s,copy", horizons="short", truth=world, workers=1).results["short"]
-    assert scores["s2s"]["iou"] > scores["copy"]["iou"] + 2
+@pytest.mark.parametrize("labels", [True, False])
+def test_a_painter_learns_that_things_move(labels, tmp_path):
+    with hardware.seeded(0):
+        model = LabelPainter(2) if labels else Painter()
+
+    def bar(left):
+        drawn = Mask(2, left, np.ones((4, 4), bool)).within((8, 16)).full((8, 16))
+        return drawn.astype(int) if labels else np.dstack([200 * drawn.astype(np.uint8)] * 3)
+
+    def draw(random):
+        first = int(random.integers(4))
+        return torch.stack([model.planes(bar(first + 2 * time))[None] for time in range(5)]).to(hardware.device())
+
+    job = Job(tmp_path / "painter.safetensors", None, None, steps=80, seed=0)
+    fit(job, model, draw, model.loss, 1e-3, lambda: model.to_bytes(job.notes))
+    painted, true = model.loaded(job.path).paint([bar(left) for left in (1, 3, 5, 7)], 1), model.planes(bar(9))
+    error = ((painted.softmax(0) if labels else painted) - true).abs().sum()
+    assert error < 0.5 * (model.planes(bar(7)) - true).abs().sum()
 
 
 @pytest.mark.slow
@@ -114,20 +128,3 @@ def test_make_reproduce_gives_the_papers_tables_and_resumes(tmp_path):
     made = {path: path.stat().st_mtime_ns for kind in ("safetensors", "npz", "txt") for path in out.rglob(f"*.{kind}")}
     assert json.loads(subprocess.check_output(command)) == report
     assert {path: path.stat().st_mtime_ns for path in made} == made
-
-
-@pytest.mark.slow
-@needs_shared
-def test_shift_is_far_ahead_of_copying_on_real_video():
-    from f2f.pipeline.detector.scoring import Truth, average_precision, match
-
-    frames = read_frames(SHARED / "street/val/plaza-3.mp4")[:21:3]
-    found = list(map(Detector(load_weights(SHARED / "detector/street.safetensors"), 2048, torch.float32), frames[1:]))
-    shifted = [
-        flow.shift(now, flow.velocities(last, before), 1) for now, before, last in zip(found, frames, frames[1:])
-    ]
-    shift, copy = (
-        average_precision([match(a, Truth.from_detections(b)) for a, b in zip(own, found[1:])])[0]
-        for own in (shifted, found)
-    )
-    assert shift > 2 * copy

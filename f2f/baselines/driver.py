@@ -80,12 +80,12 @@ def train(
         elif kind == "s2s":
             with hardware.seeded(seed):
                 model = LabelPainter(len(weights.architecture.classes))
-            model.loaded(stage("s2s-single", painter(model, 1, 5e-4)))
-            stage("s2s", painter(model, HORIZONS["mid"], 1e-4), share=0.25)
+            model.loaded(stage("s2s-single", painter(model, 1, 2e-3)))
+            stage("s2s", painter(model, HORIZONS["mid"], 3e-4), share=0.25)
         else:
             with hardware.seeded(seed):
                 rgb = Painter()
-            rgb.loaded(stage("x2x", painter(rgb, 1, 2e-4)))
+            rgb.loaded(stage("x2x", painter(rgb, 1, 5e-4)))
             stage("x2x-tuned", _detector_job(weights, footage, 1, lambda past: rgb.picture(past, 1)), share=0.25)
     if report.skipped:
         raise SkippedError(report.skipped, report)

@@ -21,7 +21,7 @@ from f2f.storage.layout import INPUT_FRAMES
 
 _WIDTHS = (128, 256, 128)
 _MAP_SIDE = 256
-_TEMPERATURE = 0.1
+_TEMPERATURE, _ENTROPY_WEIGHT = 0.1, 10
 
 
 class Painter(nn.Module):
@@ -109,7 +109,7 @@ class LabelPainter(Painter):
         return F.one_hot(torch.tensor(np.ascontiguousarray(frame)).long(), self.channels).permute(2, 0, 1).float()
 
     def _base(self, last: Tensor) -> Tensor:
-        return (3 + np.log(self.channels)) * last
+        return (1 + np.log(self.channels)) * last
 
     def _fed_back(self, output: Tensor) -> Tensor:
         if self.training:  # nearly one-hot, and still with a gradient
@@ -118,7 +118,7 @@ class LabelPainter(Painter):
 
     def _error(self, output: Tensor, true: Tensor) -> Tensor:
         """Cross-entropy is added, because L1 has almost no gradient where the softmax is sure and wrong."""
-        return super()._error(output.softmax(1), true) + F.cross_entropy(output, true)
+        return super()._error(output.softmax(1), true) + _ENTROPY_WEIGHT * F.cross_entropy(output, true)
 
 
 def label_map(found: Instances) -> np.ndarray:
