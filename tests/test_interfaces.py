@@ -37,6 +37,12 @@ def test_help_and_store_info_do_not_load_torch(store):
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
 
 
+def test_extract_with_nothing_to_do_loads_neither_torchvision_nor_ray(own_store, videos):
+    call = f"f2f.extract({str(videos)!r}, {str(own_store)!r})"
+    script = f"import sys, f2f; {call}; sys.exit(bool({{'torchvision', 'ray'}} & set(sys.modules)))"
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
 def test_an_error_is_a_message_an_exit_code_and_still_one_json_object(videos, tmp_path):
     done = cli("extract", videos, "--store", tmp_path / "s", "--detector", tmp_path / "[bold]gone.pth", "--json")
     assert done.returncode == 1

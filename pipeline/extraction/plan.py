@@ -9,14 +9,14 @@ from itertools import groupby
 
 from f2f.pipeline.extraction.naming import Names
 from f2f.pipeline.extraction.report import ExtractReport
-from f2f.pipeline.extraction.worker import Segment, inspect
 from f2f.pipeline.runtime.console import progress, say
 from f2f.pipeline.runtime.pool import Pool
-from f2f.pipeline.sources.source import Source, Timeline
-from f2f.storage import layout
+from f2f.pipeline.sources.source import Pick, Source, Timeline
+from f2f.storage import layout, records
 from f2f.storage.catalog import Catalog
 from f2f.storage.errors import F2FError
 from f2f.storage.integrity import check_clip
+from f2f.storage.layout import INPUT_FRAMES
 from f2f.storage.records import Block, Clip, clip_folder
 
 _MOST_BLOCKS = 16
@@ -39,6 +39,27 @@ class Task:
     @property
     def missing_frames(self) -> int:
         return sum(len(self.clip.block_frames(number)) for number in self.missing)
+
+
+@dataclass(frozen=True)
+class Segment:
+    """Consecutive blocks of one clip, starting at block `first`."""
+
+    source: Source
+    source_size: tuple[int, int]
+    size: tuple[int, int]
+    folder: str
+    first: int
+    picks: Sequence[Pick]
+
+
+def inspect(source: Source) -> tuple[records.Source, Timeline]:
+    """A source's identity and its frames."""
+    identity = records.Source(place=source.place, stamp=source.stamp(), content=source.content())
+    timeline = source.scan()
+    if len(timeline.picks) <= INPUT_FRAMES:  # training needs a frame to forecast too
+        raise source.too_short(timeline, INPUT_FRAMES + 1)
+    return identity, timeline
 
 
 def segments(tasks: Sequence[Task], workers: int) -> Iterator[tuple[int, Segment]]:

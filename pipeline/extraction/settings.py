@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import get_args
+from typing import TYPE_CHECKING, get_args
 
-from f2f.pipeline.detector.weights import Weights
 from f2f.storage.errors import F2FError
 from f2f.storage.records import Codec, Manifest, Quality, Sampling
+
+if TYPE_CHECKING:
+    from f2f.pipeline.detector.weights import Weights
 
 _SIZES = range(64, 8193)
 

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
 from functools import lru_cache, partial
 from itertools import islice
 
@@ -17,39 +16,18 @@ from f2f.pipeline.calibration.spot_check import CHECKED_LEVEL, sufficient_settin
 from f2f.pipeline.detector.backbone import Backbone
 from f2f.pipeline.detector.scout import Scout
 from f2f.pipeline.detector.weights import Weights
+from f2f.pipeline.extraction.plan import Segment
 from f2f.pipeline.runtime import hardware
 from f2f.pipeline.runtime.prefetch import prefetched
-from f2f.pipeline.sources.source import Pick, Source, Timeline, resized
-from f2f.storage import layout, records
+from f2f.pipeline.sources.source import resized
+from f2f.storage import layout
 from f2f.storage.codec import to_float16
 from f2f.storage.files import open_files
 from f2f.storage.header import Header
-from f2f.storage.layout import INPUT_FRAMES
 from f2f.storage.records import Block, Manifest, Setting
 from f2f.storage.writer import write_block
 
 _TIMED_SIZE = (384, 640)
-
-
-@dataclass(frozen=True)
-class Segment:
-    """Consecutive blocks of one clip, starting at block `first`."""
-
-    source: Source
-    source_size: tuple[int, int]
-    size: tuple[int, int]
-    folder: str
-    first: int
-    picks: Sequence[Pick]
-
-
-def inspect(source: Source) -> tuple[records.Source, Timeline]:
-    """A source's identity and its frames."""
-    identity = records.Source(place=source.place, stamp=source.stamp(), content=source.content())
-    timeline = source.scan()
-    if len(timeline.picks) <= INPUT_FRAMES:  # training needs a frame to forecast too
-        raise source.too_short(timeline, INPUT_FRAMES + 1)
-    return identity, timeline
 
 
 def extract_segment(location: str, manifest: Manifest, segment: Segment) -> dict[int, Block]:
