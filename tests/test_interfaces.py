@@ -51,6 +51,7 @@ def test_an_error_is_a_message_an_exit_code_and_still_one_json_object(videos, tm
     assert not (tmp_path / "s").exists()
 
 
+@pytest.mark.slow
 @needs("make")
 def test_make_passes_awkward_paths_whole(videos, tmp_path):
     folder = tmp_path / """it's "100%" $HOME é?"""

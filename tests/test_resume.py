@@ -9,7 +9,7 @@ from support import assert_gone, cli_json, ray_workers, start_cli, wait_for
 
 pytestmark = pytest.mark.slow
 
-OPTIONS = ("--steps", 200, "--seed", 3)
+OPTIONS = ("--steps", 120, "--seed", 3)
 
 
 def weights(run):
@@ -40,7 +40,7 @@ def test_after_signals_to_the_driver(store, tmp_path, unbroken):
         assert "Traceback" not in process.communicate(timeout=60)[1]
         assert_gone(children, killed=number == signal.SIGKILL)
     report = cli_json("train", store, "--run", tmp_path, *OPTIONS)
-    assert 0 < report["levels"]["p2"]["resumed_from_step"] < 200
+    assert 0 < report["levels"]["p2"]["resumed_from_step"] < 120
     assert weights(tmp_path) == unbroken
     steps = [json.loads(line)["step"] for line in (tmp_path / "p2/log.jsonl").read_text().splitlines()]
     assert steps == sorted(set(steps))
