@@ -1,5 +1,6 @@
 """The pieces of a live forecast at 1024x2048 and 360x640, each beside its plain alternative."""
 
+import ctypes
 import re
 import tempfile
 import time
@@ -40,6 +41,7 @@ def extra_megabytes(work: Callable[[], object]) -> float:
         return int(re.search(rf"{name}:\s*(\d+)", Path("/proc/self/status").read_text())[1])
 
     work()
+    ctypes.CDLL(None).malloc_trim(0)
     Path("/proc/self/clear_refs").write_text("5")
     before = kilobytes("VmRSS")
     work()

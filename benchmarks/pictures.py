@@ -33,7 +33,7 @@ def save(name: str, rows: list[list[np.ndarray]]) -> None:
 
 
 forecaster = f2f.Forecaster.load(run)
-seen = panel(frames[3], real(forecaster, frames[3]), "The last frame seen", outline=False)
+seen = panel(frames[3], Instances(SIZE, ()), "The last of the four frames seen", outline=False)
 future = panel(
     frames[6],
     forecaster.predict(frames[:4])[-1],

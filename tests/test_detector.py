@@ -11,6 +11,7 @@ from torchvision.models.detection import maskrcnn_resnet50_fpn
 from torchvision.ops import FrozenBatchNorm2d
 
 import f2f
+from f2f.baselines.driver import _stacked
 from f2f.pipeline.detector.backbone import Backbone
 from f2f.pipeline.detector.head import Head
 from f2f.pipeline.detector.weights import Weights, load_weights
@@ -140,6 +141,7 @@ def test_loading_never_runs_code(tmp_path):
         ("gone.pth", lambda path: None, "does not exist"),
         ("empty.pth", lambda path: path.touch(), "damaged"),
         ("cut.safetensors", lambda path: path.write_bytes(DETECTOR.read_bytes()[:50_000]), "not a whole"),
+        ("h2f.safetensors", lambda path: path.write_bytes(_stacked(load_weights(DETECTOR)).to_bytes()), "4 frames"),
         ("list.pth", lambda path: torch.save([1], path), "state dict"),
         ("other.pth", lambda path: torch.save({"fc.weight": torch.ones(1)}, path), "not a torchvision Mask R-CNN"),
         ("bare.pth", lambda path: torch.save(safetensors.torch.load_file(DETECTOR), path), "does not fit"),

@@ -31,6 +31,9 @@ def test_the_worlds_labels_are_exact_and_objects_occlude_and_grow():
 
 def test_the_world_has_cityscapes_layout(world):
     image, labels = find_gt_fine(world).images("val")[0]
+    assert {find_gt_fine(world / below).path for below in ("gtFine", "gtFine/val/toytown", "leftImg8bit")} == {
+        world / "gtFine"
+    }
     assert image.read_bytes() == (world / "leftImg8bit_sequence/val/toytown" / image.name).read_bytes()
     assert {name for name, _ in labels.read().objects} <= {"person", "car"}
     assert len(list(world.glob("leftImg8bit_sequence/val/*/*.png"))) == 10 * 30

@@ -61,9 +61,7 @@ class Toolkit:
         self.run, self.forecaster, self._other_head = run, Forecaster(run, head=head), bool(head)
         self.max_size, self.classes = self.forecaster.sampling.max_size, self.forecaster.weights.architecture.classes
         self.models = cache(self.forecaster.models)
-        self.detector = cache(
-            lambda name: Detector(load_weights(baseline_file(run, name)), self.max_size, hardware.fast_dtype())
-        )
+        self.detector = cache(self._trained_detector)
         self.s2s = cache(lambda name: LabelPainter(len(self.classes)).loaded(baseline_file(run, name)))
 
     def detections(self, frame: Frame) -> Instances:
@@ -81,6 +79,9 @@ class Toolkit:
 
     def velocities(self, frame: Frame, before: Frame) -> np.ndarray:
         return frame.once("velocities", lambda: flow.velocities(frame.pixels, before.pixels))
+
+    def _trained_detector(self, name: str, frames: int = 1) -> Detector:
+        return Detector(load_weights(baseline_file(self.run, name), frames), self.max_size, hardware.fast_dtype())
 
     @cached_property
     def nearest(self) -> Nearest:
@@ -118,7 +119,7 @@ def _by_flow(kit: Toolkit, asked: Question, move: Callable[[Instances, np.ndarra
 
 
 def _h2f(kit: Toolkit, asked: Question) -> Instances:
-    return kit.detector(f"h2f-{_HORIZON_OF[asked.steps]}")(*(frame.pixels for frame in asked.past))
+    return kit.detector(f"h2f-{_HORIZON_OF[asked.steps]}", len(asked.past))(*(frame.pixels for frame in asked.past))
 
 
 def _s2s(kit: Toolkit, asked: Question, name: str) -> Instances:

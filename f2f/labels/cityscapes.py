@@ -10,7 +10,7 @@ from PIL import Image
 
 from f2f.labels.base import LabelFile, Labels
 from f2f.pipeline.detector.instances import Mask, regions
-from f2f.pipeline.sources.cityscapes import ANNOTATED
+from f2f.pipeline.sources.cityscapes import ANNOTATED, find_root
 from f2f.pipeline.sources.source import Source
 from f2f.storage.errors import F2FError
 from f2f.storage.records import Clip, sha256
@@ -23,8 +23,9 @@ _IMAGE, _LABELS = "_leftImg8bit.png", "_gtFine_instanceIds.png"
 
 
 def find_gt_fine(path: Path) -> GtFine:
-    """The `gtFine` folder, given itself or the root above it."""
-    folder = path / "gtFine" if (path / "gtFine").is_dir() else path
+    """The `gtFine` folder, given itself or any level of the Cityscapes root that it is in."""
+    root = find_root(path)
+    folder = root / "gtFine" if root and (root / "gtFine").is_dir() else path
     if not any(folder.glob(f"*/*/*{_LABELS}")):
         raise F2FError(
             f"{path} has no gtFine/SPLIT/CITY/*{_LABELS}. Pass a Cityscapes root with gtFine, or a COCO file."
@@ -77,10 +78,10 @@ class IdMap:
             raise F2FError(f"The labels {self.path} cannot be read ({error}). Unpack gtFine again.") from error
         if ids.ndim != 2 or ids.min() < 0 or ids.max() >= _IDS:
             raise F2FError(f"{self.path} is a picture, not a map of instance ids. Unpack gtFine again.")
-        masks = regions(ids)
+        masks = regions(ids, min(CLASSES))
         return Labels(
             size=ids.shape,
             objects=[(CLASSES[id_ // 1000], mask) for id_, mask in masks.items() if id_ // 1000 in CLASSES],
             crowds=[(CLASSES[id_], mask) for id_, mask in masks.items() if id_ in CLASSES],
-            void=Mask.from_full(_IS_VOID[ids]),
+            void=Mask.from_full(_IS_VOID.take(ids)),
         )

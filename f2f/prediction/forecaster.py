@@ -122,6 +122,7 @@ class Forecaster:
         """
         from f2f.prediction.stream import Stream
 
+        _ = self._backbone, self._head  # built now, so that no live frame waits for them
         return Stream(self, steps, step_seconds, every_step, every_frame)
 
     def models(

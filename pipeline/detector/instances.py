@@ -84,11 +84,11 @@ class Mask:
         return int(np.count_nonzero(a & b))
 
 
-def regions(ids: np.ndarray) -> dict[int, Mask]:
-    """The mask of each id above zero in a map of ids, in one pass over it."""
+def regions(ids: np.ndarray, first: int = 1) -> dict[int, Mask]:
+    """The mask of each id from `first` up in a map of ids, in one pass over it."""
     from scipy.ndimage import find_objects
 
-    windows = ((id_, window) for id_, window in enumerate(find_objects(ids), start=1) if window)
+    windows = ((id_, window) for id_, window in enumerate(find_objects(ids)[first - 1 :], first) if window)
     return {id_: Mask(window[0].start, window[1].start, ids[window] == id_) for id_, window in windows}
 
 

@@ -101,13 +101,16 @@ class Weights:
         return cls(architecture, tensors)
 
 
-def load_weights(detector: str | Path) -> Weights:
+def load_weights(detector: str | Path, frames: int = 1) -> Weights:
     """Load one of torchvision's checkpoints by name, or a `.safetensors`, `torch.save` or detectron2 `.pkl` file."""
     path = _download(_DOWNLOADS[str(detector)]) if detector in _DOWNLOADS else Path(detector).expanduser()
     if not path.is_file():
         raise F2FError(f"The weights file {path} does not exist. Pass `--detector FILE` or `--detector {COCO}`.")
     if path.suffix.lower() == ".safetensors":
-        return Weights.from_bytes(path.read_bytes(), str(path))
+        weights = Weights.from_bytes(path.read_bytes(), str(path))
+        if weights.architecture.frames != frames:
+            raise F2FError(f"{path} reads {weights.architecture.frames} frames at once, not {frames}. {_REMEDY}")
+        return weights
     try:
         with path.open("rb") as file:
             zoo = path.suffix.lower() == ".pkl"

@@ -70,7 +70,8 @@ class MotionModel(LevelModel):
 
     def sharpened(self, frame: Tensor) -> Tensor:
         """Splatting blurs, and squared error rewards faint objects. The head then misses some."""
-        return (_CONTRAST * (1 + _SHARPENING) * frame).sub_(blurred(frame), alpha=_CONTRAST * _SHARPENING)
+        smooth = F.avg_pool2d(frame, 3, 1, 1, count_include_pad=False)
+        return smooth.lerp_(frame, 1 + _SHARPENING).mul_(_CONTRAST)
 
     def motion_loss(self, steps: Sequence[Step], frames: Tensor, objectness: Tensor) -> Tensor:
         """How unlikely the motion measured in the future frames is, under a Student's t that is the doubt wide."""
