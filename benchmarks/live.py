@@ -5,6 +5,7 @@ import re
 import tempfile
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -57,7 +58,7 @@ class Scene:
         self.features = self.stock.backbone(self.images.tensors)
 
     def our_head(self) -> f2f.Instances:
-        return self.forecaster.instances(self.seen[3])
+        return self.forecaster.detect(replace(self.seen[3], found=None))
 
     def stock_head(self) -> dict:
         images: ImageList = self.images

@@ -24,7 +24,7 @@ def panel(frame: np.ndarray, found: Instances, caption: str, outline: bool = Tru
 
 
 def real(forecaster: f2f.Forecaster, frame: np.ndarray) -> Instances:
-    return forecaster.instances(forecaster.observe(frame))
+    return forecaster.detect(forecaster.observe(frame))
 
 
 def save(name: str, rows: list[list[np.ndarray]]) -> None:

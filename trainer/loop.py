@@ -50,9 +50,10 @@ class LevelJob:
 
 def train_level(job: LevelJob) -> dict[str, str]:
     """Train from the level's checkpoint to the end of the job. Returns where it ran."""
-    if job.niceness:
+    trainer = _Trainer(job)
+    if job.niceness:  # only now, or it could spend a short budget on starting up
         os.nice(job.niceness)
-    _Trainer(job).train()
+    trainer.train()
     return {"host": os.uname().nodename, "pid": str(os.getpid()), "gpu": os.environ.get("CUDA_VISIBLE_DEVICES", "")}
 
 

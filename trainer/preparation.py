@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from torch import Tensor
-
 from f2f.pipeline.runtime.console import say
 from f2f.storage.errors import F2FError
 from f2f.storage.files import PARTIAL, Folder
@@ -25,9 +23,10 @@ def create_run(files: Folder, store: FeatureStore, settings: Settings, init: Run
     """The record is written last: until it is there, the folder is not a run."""
     if not store.clips:
         raise F2FError(f"{store.files.location} has no clips yet. Add some with `f2f extract`.")
-    starts = _starts(init, store, settings) if init else {}
-    for level, weights in starts.items():
-        tensor_file.write(files, start_key(level), weights)
+    if init:
+        _check_init(init, store, settings)
+        for level, weights in [(level, init.weights(level)) for level in LEVELS]:
+            tensor_file.write(files, start_key(level), weights)
     Header.create(Folder(files.path / STORE), store.manifest, store.header.basis, store.header.detector())
     clips = [store.record(name) for name in store.clips]
     training, validation = split({clip.name: len(clip.frames) for clip in clips})
@@ -53,7 +52,9 @@ def continue_run(run: Run, store: FeatureStore, settings: Settings, init: Run | 
     states = {level: read_state(run, level) for level in retrain}
     over = all(progress_under(record.settings.level(level), state) >= 1 for level, state in states.items())
     changes = record.settings.differences(settings, [f"p{level}" for level in retrain])
-    if init and _starts(init, store, settings) and init.digest() != record.init:
+    if init:
+        _check_init(init, store, settings)
+    if init and init.digest() != record.init:
         changes.append(f"other starting weights than those of {init.files.location}")
     if changes:
         raise F2FError(
@@ -92,7 +93,7 @@ def _check_store(run: Run, store: FeatureStore) -> None:
         )
 
 
-def _starts(init: Run, store: FeatureStore, settings: Settings) -> dict[int, dict[str, Tensor]]:
+def _check_init(init: Run, store: FeatureStore, settings: Settings) -> None:
     where, manifest = init.files.location, init.header.manifest
     if (manifest.basis, manifest.calibration.model_codes) != (
         store.manifest.basis,
@@ -104,4 +105,3 @@ def _starts(init: Run, store: FeatureStore, settings: Settings) -> dict[int, dic
         )
     if init.record.settings.model != settings.model:
         raise F2FError(f"{where} holds the {init.record.settings.model} model. Pass that as --model.")
-    return {level: init.weights(level) for level in LEVELS}

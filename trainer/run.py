@@ -19,7 +19,7 @@ from f2f.trainer.models.base import LevelModel
 from f2f.trainer.settings import Settings
 from f2f.trainer.split import Stretch
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 RECORD = "run.json"
 STORE = "store"
 """A store without clips: the detector, the basis and the sampling rule."""

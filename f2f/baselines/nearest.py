@@ -40,7 +40,7 @@ class Nearest:
             return Instances(last.source_size, ())
         clip, position = self._frames[int(distances.argmin())]
         pyramid = self._forecaster.read(self._store, clip, position + steps)
-        return self._forecaster.instances(Observation(pyramid, self._store.record(clip).size, last.source_size))
+        return self._forecaster.detect(Observation(pyramid, self._store.record(clip).size, last.source_size))
 
 
 def _key(pyramid: dict[int, Tensor]) -> Tensor:

@@ -71,7 +71,7 @@ class Toolkit:
     def seen(self, frame: Frame) -> Instances:
         """The instances of a real frame, by the head that is being evaluated."""
         if self._other_head:
-            return frame.once("seen", lambda: self.forecaster.instances(self.observation(frame)))
+            return self.forecaster.detect(self.observation(frame))
         return self.detections(frame)
 
     def observation(self, frame: Frame) -> Observation:
@@ -103,6 +103,7 @@ def _f2f(
     finetuned: bool = True,
     shared: int | None = None,
     tuned: bool = True,
+    blend: bool = True,
 ) -> Instances:
     forecaster, past = kit.forecaster, [kit.observation(frame) for frame in asked.past]
     links = [
@@ -111,7 +112,7 @@ def _f2f(
     ]
     models = {level: model for level, model in kit.models(finetuned, shared, tuned).items() if level >= finest}
     (future,) = forecaster.rollout(past, asked.steps, asked.steps, links, models)
-    return forecaster.instances(future) if tuned else forecaster.doubted(future)[0]
+    return forecaster.instances(future, blend) if tuned else forecaster.raw(future)
 
 
 def _by_flow(kit: Toolkit, asked: Question, move: Callable[[Instances, np.ndarray, int], Instances]) -> Instances:
@@ -151,6 +152,7 @@ METHODS: dict[str, Callable[[Toolkit, Question], Instances]] = {
     "x2x-tuned": partial(_x2x, tuned=True),
     "f2f": _f2f,
     "f2f-single": partial(_f2f, finetuned=False),
+    "f2f-unblended": partial(_f2f, blend=False),
     "f2f-untuned": partial(_f2f, tuned=False),
     "f2f-shared": partial(_f2f, shared=5),
     "f2f-p3-p5": partial(_f2f, finest=3),

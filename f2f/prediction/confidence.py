@@ -3,17 +3,35 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from pydantic import Field, FiniteFloat
 
+from f2f.pipeline.detector.head import Size
 from f2f.pipeline.detector.instances import Instance, Instances
+from f2f.prediction.doubts import Doubted, hedged
 from f2f.storage.records import Record, parse
 from f2f.trainer.run import Run
 
 FILE = "confidence.json"
-CLUES = 8
+CLUES, BLENDED_CLUES = 8, 13
+ONLY_CARRIED = 9
+"""The clue that is 1 for an object which the forecast lost."""
+_SAME_OBJECT_IOU = 0.5
+_SHARES = (0.6, 0.4)
+"""Of the forecast's mask and the carried one."""
+
+
+class Candidate(NamedTuple):
+    item: Instance
+    """With the head's score."""
+    clues: list[float]
+    """What tells whether its mask will match. None of it depends on the class or on how the scene looks."""
+    forecast: bool = True
+    """Whether the head found it in the forecast, and not only in the last real frame."""
 
 
 class Confidence(Record):
@@ -24,6 +42,9 @@ class Confidence(Record):
     reach: FiniteFloat
     """The factor on displacements. Codes also hold what stands still behind an object, so they move less than it."""
     coefficients: tuple[FiniteFloat, ...] = Field(min_length=CLUES, max_length=CLUES)
+    """For the clues of `alone`."""
+    blending: tuple[FiniteFloat, ...] | None = Field(None, min_length=BLENDED_CLUES, max_length=BLENDED_CLUES)
+    """For those of `blended`."""
     windows: int
     seconds: float
 
@@ -32,21 +53,59 @@ class Confidence(Record):
         where, data = f"{run.files.location}/{FILE}", run.files.read(FILE)
         return None if data is None else cls.unsealed(parse(data, where), where)
 
-    def applied(self, found: Instances, doubts: list[float], steps: int) -> Instances:
-        def weighed(item: Instance, doubt: float) -> Instance:
-            certainty = 0.5 + 0.5 * math.tanh(np.dot(self.coefficients, clues(item, doubt, steps, found.size)) / 2)
-            return replace(item, score=item.score * certainty, certainty=certainty)
 
-        return Instances.of(found.size, map(weighed, found, doubts))
+def scored(candidates: Iterator[Candidate], coefficients: Sequence[float], size: Size) -> Instances:
+    def weighed(item: Instance, clues: list[float], forecast: bool) -> Instance:
+        certainty = 0.5 + 0.5 * math.tanh(np.dot(coefficients, clues) / 2)
+        return replace(item, score=item.score * certainty, certainty=certainty if forecast else 1.0)
+
+    return Instances.of(size, (weighed(*candidate) for candidate in candidates))
 
 
-def clues(item: Instance, doubt: float, steps: int, size: tuple[int, int]) -> list[float]:
-    """What tells whether a forecast mask will match. None of it depends on the class or on how the scene looks."""
-    side, (left, top, right, bottom) = math.sqrt(item.mask.area), item.box
+def alone(forecast: Sequence[Doubted], steps: int, size: Size) -> Iterator[Candidate]:
+    """The head's instances in the forecast, as they are."""
+    return (Candidate(item, _clues(item, doubt, steps, size, _odds(item))) for item, doubt in forecast)
+
+
+def blended(forecast: Sequence[Doubted], carried: Sequence[Doubted], steps: int, size: Size) -> Iterator[Candidate]:
+    """Each of them joined with the same object as carried from the last real frame, then the objects that it lost."""
+
+    def masked(item: Instance, doubt: float, *others: Instance) -> Instance:
+        masks = [item.mask, *(other.mask for other in others)]
+        return item.with_mask(hedged(masks, _SHARES, doubt).within(size).trimmed())
+
+    def crowding(item: Instance, others: Sequence[Doubted]) -> float:
+        return max((item.mask.iou(other.mask) for other, _ in others), default=0)
+
+    free = dict(carried)
+    for rank, (item, doubt) in enumerate(forecast):
+        clues = [*_clues(item, doubt, steps, size, _odds(item)), crowding(item, forecast[:rank]), 0]
+        alike = {other: item.mask.iou(other.mask) for other in free if other.label == item.label}
+        twin = max(
+            alike, key=lambda other: (alike[other] > _SAME_OBJECT_IOU, alike[other] * (other.score + 0.3)), default=None
+        )
+        if twin and alike[twin] > _SAME_OBJECT_IOU:
+            del free[twin]
+            joined = replace(masked(item, doubt, twin), score=max(item.score, twin.score))
+            yield Candidate(joined, [*clues, 1, _odds(twin), alike[twin]])
+        else:
+            yield Candidate(masked(item, doubt), [*clues, 0, 0, 0])
+    for item, doubt in free.items():
+        if item.present:
+            clues = [*_clues(item, doubt, steps, size, 0), crowding(item, forecast), 1, 0, _odds(item), 0]
+            yield Candidate(masked(item, doubt), clues, forecast=False)
+
+
+def _odds(item: Instance) -> float:
     score = min(max(item.score, 0.01), 0.999)
+    return math.log(score / (1 - score)) / 3
+
+
+def _clues(item: Instance, doubt: float, steps: int, size: Size, odds: float) -> list[float]:
+    side, (left, top, right, bottom) = math.sqrt(item.mask.area), item.box
     return [
         1,
-        math.log(score / (1 - score)) / 3,
+        odds,
         math.log(doubt / side + 0.01) + 2,
         math.log1p(4 * steps * math.hypot(*item.velocity) / side),
         math.log(side / max(size)) + 3,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -15,12 +15,13 @@ from torch import Tensor
 
 from f2f.pipeline.detector.backbone import Backbone, Pyramid
 from f2f.pipeline.detector.head import Head, Size
-from f2f.pipeline.detector.instances import Instances, Mask
+from f2f.pipeline.detector.instances import Instances
 from f2f.pipeline.detector.weights import Weights
 from f2f.pipeline.runtime import hardware
 from f2f.pipeline.sources.discovery import PathLike
 from f2f.pipeline.sources.source import network_size, resized
-from f2f.prediction.confidence import Confidence
+from f2f.prediction.confidence import Confidence, alone, blended, scored
+from f2f.prediction.doubts import Doubted, Motion
 from f2f.prediction.tracks import Tracker
 from f2f.storage.errors import F2FError
 from f2f.storage.layout import INPUT_FRAMES, LEVELS
@@ -57,16 +58,26 @@ def check_steps(steps: int) -> None:
         raise F2FError(f"steps must be 1 or more, not {steps}.")
 
 
-class Observation(NamedTuple):
-    """A frame, real or forecast, as the models read it."""
+@dataclass(eq=False)
+class Observation:
+    """A real frame, as the models read it."""
 
     pyramid: Pyramid
     size: Size
     source_size: Size
-    steps: int = 0
-    """After the last real frame."""
-    arrivals: Tensor | None = None
-    """On P2's grid: how far each cell has come, in x and y, and the doubt about that."""
+    found: Instances | None = None
+    """The head's instances, once they have been needed."""
+
+
+class Future(NamedTuple):
+    """A forecast frame, `steps` steps after `origin`."""
+
+    origin: Observation
+    steps: int
+    pyramid: Pyramid
+    departures: Tensor | None
+    """P2's, as in a model's `Step`."""
+    arrivals: Tensor | None
 
 
 class Forecaster:
@@ -156,7 +167,7 @@ class Forecaster:
         first: int = 1,
         links: Sequence[Links] = (),
         models: Mapping[int, LevelModel] | None = None,
-    ) -> Iterator[Observation]:
+    ) -> Iterator[Future]:
         """Steps `first` to `steps`. A level that `models` lacks is the next coarser one, enlarged."""
         models = models or self._models
         levels = [
@@ -172,23 +183,33 @@ class Forecaster:
                 pyramid[level] = (
                     basis.encode(basis.decode(enlarged, level + 1), level, self._codes) if basis else enlarged
                 )
-            arrivals = by_level[LEVELS[0]].arrivals if LEVELS[0] in by_level else None
-            yield past[-1]._replace(pyramid=pyramid, steps=number, arrivals=arrivals)
+            finest = by_level.get(LEVELS[0])
+            yield Future(past[-1], number, pyramid, *((finest.departures, finest.arrivals) if finest else (None, None)))
 
-    def instances(self, observation: Observation) -> Instances:
-        found, doubts = self.doubted(observation)
-        return self._confidence.applied(found, doubts, observation.steps) if self._confidence and doubts else found
+    def detect(self, seen: Observation) -> Instances:
+        if seen.found is None:
+            seen.found = self._head(seen.pyramid, seen.size, seen.source_size)
+        return seen.found
 
-    def doubted(self, seen: Observation) -> tuple[Instances, list[float]]:
-        """The head's instances with their velocities, and the doubt about each one's place in pixels, if known."""
-        found = self._head(seen.pyramid, seen.size, seen.source_size)
-        if seen.arrivals is None:
-            return found, []
-        cell = 2 ** LEVELS[0] * seen.source_size[1] / seen.size[1]
-        arrivals = cell * seen.arrivals[0].cpu().numpy()
-        means = [_mean_over(item.mask, arrivals, cell) for item in found]
-        moving = (replace(item, velocity=(x / seen.steps, y / seen.steps)) for item, (x, y, _) in zip(found, means))
-        return Instances(found.size, tuple(moving)), [doubt for _, _, doubt in means]
+    def raw(self, future: Future) -> Instances:
+        """The head's instances in a forecast, with its own scores."""
+        return self._head(future.pyramid, future.origin.size, future.origin.source_size)
+
+    def instances(self, future: Future, blend: bool = True) -> Instances:
+        """Another head's masks share no pixel, so they are never blended."""
+        fitted, size = self._confidence, future.origin.source_size
+        if not fitted or future.arrivals is None:
+            return self.raw(future)
+        if not (blend and fitted.blending) or self._other_head:
+            return scored(alone(self.arrived(future), future.steps, size), fitted.coefficients, size)
+        found = scored(blended(self.arrived(future), self.carried(future), future.steps, size), fitted.blending, size)
+        return Instances(size, found.objects[: self.weights.architecture.detections])
+
+    def arrived(self, future: Future) -> list[Doubted]:
+        return motion(future.arrivals, future.origin, future.steps).arrived(self.raw(future))
+
+    def carried(self, future: Future) -> list[Doubted]:
+        return motion(future.departures, future.origin, future.steps).carried(self.detect(future.origin))
 
     @cached_property
     def _backbone(self) -> Backbone:
@@ -206,12 +227,8 @@ class Forecaster:
         return Head(self.weights, hardware.fast_dtype(), self._basis, self._codes, self._limits)
 
 
-def _mean_over(mask: Mask, planes: np.ndarray, cell: float) -> list[float]:
-    """The mean of (channels, height, width) cells, each `cell` pixels wide, under a mask."""
-    y, x = np.nonzero(mask.patch)
-    sample = slice(None, None, len(y) // 500 + 1)
-    rows, columns = (
-        ((at[sample] + start) / cell).astype(int).clip(max=side - 1)
-        for at, start, side in zip((y, x), (mask.top, mask.left), planes.shape[1:])
-    )
-    return planes[:, rows, columns].mean(1).tolist()
+def motion(cells: Tensor | None, seen: Observation, steps: int) -> Motion:
+    """P2's departures or arrivals, in the pixels of the source."""
+    assert cells is not None
+    cell = 2 ** LEVELS[0] * seen.source_size[1] / seen.size[1]
+    return Motion(cell * cells[0].cpu().numpy(), cell, steps)

@@ -2,25 +2,27 @@
 
 from __future__ import annotations
 
+import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
-from itertools import cycle
+from itertools import chain, cycle, islice, pairwise
 from typing import NamedTuple
 
 import numpy as np
+import torch
 
 from f2f.pipeline.detector.instances import Instance, Instances
 from f2f.pipeline.detector.scoring import Truth, match
 from f2f.pipeline.runtime.console import progress
 from f2f.prediction import confidence
-from f2f.prediction.confidence import CLUES, Confidence, clues
-from f2f.prediction.forecaster import Forecaster, Observation
+from f2f.prediction.confidence import BLENDED_CLUES, CLUES, ONLY_CARRIED, Candidate, Confidence, alone, blended
+from f2f.prediction.forecaster import Forecaster, Observation, motion
 from f2f.storage.errors import DamagedError
 from f2f.storage.layout import INPUT_FRAMES, LEVELS
 from f2f.storage.records import to_json
 from f2f.storage.store import FeatureStore
+from f2f.trainer.models.base import LevelModel
 from f2f.trainer.run import Run, weights_key
 
 _SHARE, _MOST_SECONDS, _MOST_WINDOWS = 0.08, 100, 600
@@ -29,22 +31,31 @@ _REACHES = np.arange(18, 28) / 20
 _FEWEST_OBJECTS = 100
 """With fewer, the reach stays 1."""
 _PROPOSALS = 200
+_PRIOR = [2.0 if clue == 0 else -3.0 if clue == ONLY_CARRIED else 0.0 for clue in range(BLENDED_CLUES)]
+"""What a fit is pulled towards: leaving the head's scores be, and doubting what it did not find in the forecast."""
+_REACH_SHARE = 0.3
+"""Of the time and the windows."""
 
 
-class _Trial(NamedTuple):
+class _Window(NamedTuple):
+    past: list[Observation]
     steps: int
-    found: Instances
-    doubts: list[float]
     truth: Truth
 
-    def reaching(self, reach: float) -> list[Instance]:
-        """The instances, near enough as the forecaster would give them with another reach."""
-        velocities = [(reach * item.velocity[0], reach * item.velocity[1]) for item in self.found]
-        extra = self.steps * (1 - 1 / reach)
-        return [
-            replace(item, mask=item.mask.moved(extra * x, extra * y), velocity=(x, y))
-            for item, (x, y) in zip(self.found, velocities)
+
+class _Moves(NamedTuple):
+    """A window's objects, carried with a reach of 1 and of 2."""
+
+    pairs: list[tuple[Instance, Instance]]
+    steps: int
+    truth: Truth
+
+    def overlap(self, reach: float) -> float:
+        extra = self.steps * (reach - 1)
+        masks = [
+            near.mask.moved(*(extra * np.subtract(far.velocity, near.velocity)).tolist()) for near, far in self.pairs
         ]
+        return sum(max(map(true.iou, masks), default=0) for true in self.truth.required)
 
 
 def seconds_for(run: Run) -> float | None:
@@ -61,19 +72,34 @@ def tune(run: Run, store: FeatureStore) -> float:
     with suppress(DamagedError):
         if (current := Confidence.of(run)) and current.weights == digest:
             return current.seconds
-    most, trials = min(run.record.settings.p2.steps or _MOST_WINDOWS, _MOST_WINDOWS), []
-    with progress("Tuning the scores", most) as advance:
-        for _, trial in zip(range(most), _trials(run, store)):
-            trials.append(trial)
-            advance(1)
-            if seconds and time.monotonic() - started > 0.9 * seconds:
-                break
-    reach = _best_reach(trials)
+    most = min(run.record.settings.p2.steps or _MOST_WINDOWS, _MOST_WINDOWS)
+    forecaster = Forecaster(run, tuned=False, proposals=_PROPOSALS)
+    models, known = forecaster.models(), dict[tuple[str, int], Instances]()
+
+    def windows(share: float, title: str) -> Iterator[_Window]:
+        with progress(title, count := math.ceil(share * most)) as advance:
+            for window in islice(_windows(forecaster, store, known), count):
+                yield window
+                advance(1)
+                if seconds and time.monotonic() - started > 0.9 * share * seconds:
+                    break
+
+    finest = models[LEVELS[0]]
+    reach = _best_reach([_moves(forecaster, finest, window) for window in windows(_REACH_SHARE, "Tuning the reach")])
+    for model in models.values():
+        model.reach = reach
+    plain, mixed = [], []
+    for past, steps, truth in windows(1, "Tuning the scores"):
+        (future,), size = forecaster.rollout(past, steps, steps, models=models), past[-1].source_size
+        arrived = forecaster.arrived(future)
+        plain.append(_rows(alone(arrived, steps, size), truth))
+        mixed.append(_rows(blended(arrived, forecaster.carried(future), steps, size), truth))
     fitted = Confidence(
         weights=digest,
         reach=reach,
-        coefficients=_coefficients(trials, reach),
-        windows=len(trials),
+        coefficients=_coefficients(chain(*plain), _PRIOR[:CLUES]),
+        blending=_coefficients(chain(*mixed), _PRIOR),
+        windows=len(plain),
         seconds=round(time.monotonic() - started, 1),
     )
     run.files.write(confidence.FILE, to_json(fitted.sealed()))
@@ -84,10 +110,10 @@ def _knows_its_doubt(run: Run) -> bool:
     return run.record.settings.model == "motion" and run.record.version > 1
 
 
-def _trials(run: Run, store: FeatureStore) -> Iterator[_Trial]:
-    """Windows in a fixed random order, each once at each of the steps that fit in its clip."""
-    forecaster = Forecaster(run, tuned=False, proposals=_PROPOSALS)
-    clips, random = sorted(run.record.clips), np.random.default_rng(run.record.settings.p2.seed)
+def _windows(forecaster: Forecaster, store: FeatureStore, known: dict[tuple[str, int], Instances]) -> Iterator[_Window]:
+    """In a fixed random order. `known` keeps the head's instances by frame, since windows share frames."""
+    record = forecaster.run.record
+    clips, random = sorted(record.clips), np.random.default_rng(record.settings.p2.seed)
     lengths = [len(store.frames(clip)) for clip in clips]
     firsts = np.cumsum([0, *(length - INPUT_FRAMES for length in lengths)])
 
@@ -98,39 +124,50 @@ def _trials(run: Run, store: FeatureStore) -> Iterator[_Trial]:
     order = random.choice(firsts[-1], min(firsts[-1], _MOST_WINDOWS), replace=False)
     for index, wanted in zip(order.tolist(), cycle(_STEPS)):
         which = int(firsts.searchsorted(index, "right")) - 1
-        clip, stop = clips[which], index - int(firsts[which]) + INPUT_FRAMES
-        steps = min(wanted, lengths[which] - stop)
-        (future,) = forecaster.rollout([stored(clip, at) for at in range(stop - INPUT_FRAMES, stop)], steps, steps)
-        truth = Truth.from_detections(forecaster.instances(stored(clip, stop + steps - 1)))
-        yield _Trial(steps, *forecaster.doubted(future), truth)
+        clip, last = clips[which], index - int(firsts[which]) + INPUT_FRAMES - 1
+        steps = min(wanted, lengths[which] - 1 - last)
+        past = [stored(clip, at) for at in range(last + 1 - INPUT_FRAMES, last + 1)]
+        for at in (last, last + steps):
+            if (clip, at) not in known:
+                known[clip, at] = forecaster.detect(past[-1] if at == last else stored(clip, at))
+        past[-1].found = known[clip, last]
+        yield _Window(past, steps, Truth.from_detections(known[clip, last + steps]))
 
 
-def _best_reach(trials: Sequence[_Trial]) -> float:
-    def overlap(reach: float) -> float:
-        return sum(
-            max((true.iou(item.mask) for item in found if item.present), default=0)
-            for trial in trials
-            for found in [trial.reaching(reach)]
-            for true in trial.truth.required
-        )
+@torch.no_grad()
+def _moves(forecaster: Forecaster, model: LevelModel, window: _Window) -> _Moves:
+    past, last = [seen.pyramid[LEVELS[0]] for seen in window.past], window.past[-1]
+    links, motions = [model.link(newer, older) for older, newer in pairwise(past)], []
+    for model.reach in (1, 2):
+        (step,) = model.rollout(past, window.steps, window.steps, links)
+        motions.append(motion(step.departures, last, window.steps))
+    objects = [Instances(last.source_size, (item,)) for item in forecaster.detect(last) if item.present]
+    pairs = [
+        (near.item, far.item) for one in objects for near in motions[0].carried(one) for far in motions[1].arrived(one)
+    ]
+    return _Moves(pairs, window.steps, window.truth)
 
-    if sum(len(trial.truth.required) for trial in trials) < _FEWEST_OBJECTS:
+
+def _best_reach(moves: Sequence[_Moves]) -> float:
+    if sum(len(window.truth.required) for window in moves) < _FEWEST_OBJECTS:
         return 1.0
-    return max(sorted(_REACHES.tolist(), key=lambda reach: abs(reach - 1)), key=overlap)
+    nearest_first = sorted(_REACHES.tolist(), key=lambda reach: abs(reach - 1))
+    return max(nearest_first, key=lambda reach: sum(window.overlap(reach) for window in moves))
 
 
-def _coefficients(trials: Sequence[_Trial], reach: float) -> tuple[float, ...]:
-    """A logistic regression of matches at IoU 0.5, as a factor on the head's score, pulled towards leaving it be."""
+def _rows(candidates: Iterable[Candidate], truth: Truth) -> list[list[float]]:
+    """For each that counts: whether it matches at IoU 0.5, the head's score, and its clues."""
+    ranked = sorted(candidates, key=lambda candidate: -candidate.item.score)
+    outcomes = match([candidate.item for candidate in ranked], truth).outcomes[0]
+    return [[outcome, item.score, *clues] for outcome, (item, clues, _) in zip(outcomes, ranked) if outcome >= 0]
+
+
+def _coefficients(rows: Iterable[list[float]], prior: Sequence[float]) -> tuple[float, ...]:
+    """A logistic regression, as a factor on the head's score."""
     from scipy.optimize import minimize
     from scipy.special import expit
 
-    rows = []
-    for trial in trials:
-        found = trial.reaching(reach)
-        for item, doubt, outcome in zip(found, trial.doubts, match(found, trial.truth).outcomes[0]):
-            if outcome >= 0:
-                rows.append([outcome, item.score, *clues(item, doubt, trial.steps, trial.found.size)])
-    table, prior = np.array(rows, float).reshape(-1, 2 + CLUES), np.eye(CLUES)[0] * 2
+    table = np.array(list(rows), float).reshape(-1, 2 + len(prior))
 
     def cost(coefficients: np.ndarray) -> float:
         chance = table[:, 1] * expit(table[:, 2:] @ coefficients)

@@ -5,6 +5,7 @@ from f2f.storage.records import Manifest
 from f2f.trainer.models.base import LevelModel
 from f2f.trainer.models.motion import MotionModel
 from f2f.trainer.models.motion_v1 import FirstMotionModel
+from f2f.trainer.models.motion_v2 import SecondMotionModel
 from f2f.trainer.models.paper import PaperModel
 
 
@@ -15,6 +16,6 @@ def codes_read(model: str, manifest: Manifest) -> int | None:
 
 def build_model(model: str, version: int, manifest: Manifest, level: int, seed: int = 0) -> LevelModel:
     """`version` is the run's format version."""
-    codes, motion = codes_read(model, manifest), FirstMotionModel if version == 1 else MotionModel
+    codes, motion = codes_read(model, manifest), (FirstMotionModel, SecondMotionModel, MotionModel)[version - 1]
     with hardware.seeded(seed):
         return motion(codes, level) if codes else PaperModel(manifest.channels, level)

@@ -23,7 +23,7 @@ class LevelModel(nn.Module):
     """Maps the last four frames of one level, oldest first, to those that follow."""
 
     reach = 1.0
-    """A factor on every displacement, for a model that moves what it has seen."""
+    """A factor on how far objects move, for a model that moves what it has seen."""
 
     def forward(self, past: list[Tensor]) -> Step:
         raise NotImplementedError

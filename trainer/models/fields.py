@@ -12,7 +12,18 @@ def resized(planes: Tensor, size: Sequence[int]) -> Tensor:
 
 
 def pooled(planes: Tensor, cells: int) -> Tensor:
-    return F.avg_pool2d(planes, cells, ceil_mode=True) if cells > 1 else planes
+    """Means of squares of `cells`, a power of two. On a processor, this is several times as fast as `avg_pool2d`."""
+    if cells == 1:
+        return planes
+    if any(odd := [side % 2 for side in planes.shape[-2:]]):
+        planes = F.pad(planes, (0, odd[1], 0, odd[0]), mode="replicate")
+    rows = planes[..., ::2, :] + planes[..., 1::2, :]
+    return pooled((rows[..., ::2] + rows[..., 1::2]).mul_(0.25), cells // 2)
+
+
+def squashed(planes: Tensor) -> Tensor:
+    """The inverse hyperbolic sine, which torch does not vectorise."""
+    return (planes.abs() + (planes.square() + 1).sqrt()).log().copysign(planes)
 
 
 def blurred(planes: Tensor) -> Tensor:
@@ -51,10 +62,12 @@ def splat(planes: Tensor, flow: Tensor, weight: Tensor) -> Tensor:
     x, y = x.nan_to_num().clamp(-1, width) + 1, y.nan_to_num().clamp(-1, height) + 1  # a border takes what leaves
     left, top, pitch = x.floor(), y.floor(), width + 3
     rows = top.long() + (height + 3) * torch.arange(batch, device=flow.device)[:, None, None]
-    corner, values = (rows * pitch + left.long()).flatten(), planes.permute(0, 2, 3, 1).reshape(-1, channels)
-    total = values.new_zeros(batch * (height + 3) * pitch, channels)
-    for down, vertical in enumerate((1 - (y - top), y - top)):
-        for right, horizontal in enumerate((1 - (x - left), x - left)):
-            places = (corner + (down * pitch + right))[:, None].expand_as(values)
-            total.scatter_add_(0, places, values * (vertical * horizontal * weight[:, 0]).reshape(-1, 1))
+    corners = (rows * pitch + left.long()).flatten().int()
+    places = torch.stack([corners + offset for offset in (0, 1, pitch, pitch + 1)], 1).flatten()
+    across, down = x - left, y - top
+    shares = torch.stack([a * b * weight[:, 0] for a in (1 - down, down) for b in (1 - across, across)], -1).flatten()
+    # Sorted by where they land, the sums are one gather, which is twice as fast as scattering, and repeatable on a GPU.
+    order, counts = places.argsort(stable=True), torch.bincount(places, minlength=batch * (height + 3) * pitch)
+    values = planes.permute(0, 2, 3, 1).reshape(-1, channels)
+    total = F.embedding_bag(order >> 2, values, counts.cumsum(0) - counts, mode="sum", per_sample_weights=shares[order])
     return total.view(batch, height + 3, pitch, channels)[:, 1:-2, 1:-2].permute(0, 3, 1, 2)

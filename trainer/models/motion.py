@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from f2f.pipeline.runtime import hardware
 from f2f.trainer.models.base import LevelModel, Step
-from f2f.trainer.models.fields import blurred, pooled, resized, slopes, splat, targets
+from f2f.trainer.models.fields import blurred, pooled, resized, slopes, splat, squashed, targets
 from f2f.trainer.models.matching import energy, followed, measure, travelled
 
 _EMBEDDING, _HIDDEN, _MENDER = 8, 32, 24
@@ -29,15 +29,17 @@ class MotionModel(LevelModel):
     The parameters are the same at every level, which is how P5's can start the others.
     """
 
+    INPUTS, OUTPUTS = 25, 17
+
     def __init__(self, codes: int, level: int) -> None:
         super().__init__()
         self.level, self.pool = level, max(_STRIDE >> level, 1)
         self.embed = nn.Conv2d(codes, _EMBEDDING, 1)
-        self.join = nn.Conv2d(_EMBEDDING + 16, _HIDDEN, 1)
+        self.join = nn.Conv2d(_EMBEDDING + self.INPUTS, _HIDDEN, 1)
         self.near, self.down, self.far, self.up = (
             nn.Conv2d(_HIDDEN, _HIDDEN, 3, padding=dilation, dilation=dilation) for dilation in (1, 1, 2, 1)
         )
-        self.out = nn.Conv2d(_HIDDEN, 13, 1)
+        self.out = nn.Conv2d(_HIDDEN, self.OUTPUTS, 1)
         self.front = nn.Conv2d(codes, 1, 1)
         mended = nn.Conv2d(_MENDER, codes + 1, 1)
         self.mend = nn.Sequential(
@@ -62,7 +64,7 @@ class MotionModel(LevelModel):
         weight = (4 * ((front + self.front(last)) / 2).tanh()).exp() * strength / (1 + strength / 8)
         for step in range(first, steps + 1):
             curved = min(step, _CURVED_STEPS)
-            flow = self.reach * (step * speed + curved * (2 * step - curved) * curve)
+            flow = step * speed + curved * (2 * step - curved) * curve
             departures = torch.cat([flow, _LEAST_DOUBT + F.softplus(doubt - 1) * step ** (1 + growth.tanh() / 2)], 1)
             # The frames' squared error would teach short, safe paths, so only `motion_loss` reaches them.
             frame, arrivals = self._carried(last, departures.detach(), weight)
@@ -94,29 +96,59 @@ class MotionModel(LevelModel):
         core = strength**3  # an object's strongest cells say best how it moves
         read = pooled(torch.cat([changes.flatten(1, 2) / self.pool, legs[:, :, 2]], 1) * core, self.pool)
         coarse, mismatch = (read / pooled(core, self.pool)).split([6, 3], 1)
-        dx, dy = slopes(coarse)
-        inputs = [
-            (2 * coarse).asinh(),
-            (8 * (coarse[:, ::2].square() + coarse[:, 1::2].square()).sqrt()).log1p(),
-            (8 * blurred(dx[:, ::2] + dy[:, 1::2])).asinh(),  # growth, which gives away an object that nears
+        looks = [
             (mismatch + 1e-3).log() / 3 + 1,
             pooled(strength, self.pool).log(),
             self.embed(pooled(last, self.pool)),
+        ]
+        plan = self._planned(coarse.unflatten(1, (3, 2)), pooled(strength, self.pool), looks)
+        # The network weighs the measured moves, so what it learns holds at any speed and in any direction.
+        terms, rest = resized(plan, last.shape[-2:]).split([10, 3], 1)
+        factors, paths = terms.unflatten(1, (2, 5, 1)).split([3, 2], 2)
+        paths = paths[:, :, :, 0]
+        for factor, change in zip(factors.unbind(2), changes[:, None].unbind(2)):
+            paths = paths.addcmul(factor, change)
+        spread = torch.cat([paths.flatten(1, 2) * core, core], 1)
+        for _ in range(_SPREADS.get(self.level, 0)):
+            spread = blurred(spread)
+        return *(spread[:, :4] / spread[:, 4:]).chunk(2, 1), *rest.chunk(3, 1)
+
+    def _planned(self, changes: Tensor, strength: Tensor, looks: list[Tensor]) -> Tensor:
+        """For the speed and then the curve: a factor on each change, and a push in x and y. Then the other three.
+
+        The motion that a cell shares with its surroundings is continued as it is, and only its own is scaled. So a
+        camera that turns faster than any in training adds its own speed and no more.
+        """
+        sizes = _lengths(changes)[:, :, None]
+        # A jump in speed is a false match, as where an object was still hidden, and spoils the older moves too.
+        trust = (1 / (1 + (2 * sizes[:, 1:] / (1 + sizes[:, :1])).square().square())).cumprod(1)
+        trust = torch.cat([torch.ones_like(trust[:, :1]), trust], 1)
+        changes = changes * trust
+        around = _surroundings(changes.flatten(1, 2), 1 / strength).unflatten(1, (3, 2))
+        vectors = torch.cat([changes[:, :1] - around[:, :1], changes[:, 1:], around[:, 1:]], 1)
+        out = self._network(vectors, changes, [*looks, trust[:, 1:, 0], sizes[:, 0].log1p()])
+        terms = out[:, :14].unflatten(1, (2, 7, 1)) * out.new_tensor([0.3, 0.1]).view(2, 1, 1, 1, 1)
+        own, shared, push = terms.split([3, 2, 2], 2)
+        own = own + out.new_tensor([[self.reach - 1, -0.3, 0], [0, 0, 0]]).view(2, 3, 1, 1, 1)
+        borrowed = (shared * around[:, None, 1:]).sum(2) - own[:, :, 0] * around[:, None, 0]
+        factors = (own + out.new_tensor([[1, 0, 0], [0, 0, 0]]).view(2, 3, 1, 1, 1)) * trust[:, None]
+        paths = torch.cat([factors[:, :, :, 0], 2 / 3 * push[:, :, :, 0] + self.pool * borrowed], 2)
+        return torch.cat([paths.flatten(1, 2), out[:, 14:]], 1)
+
+    def _network(self, vectors: Tensor, changes: Tensor, others: list[Tensor]) -> Tensor:
+        dx, dy = slopes(changes.flatten(1, 2))
+        inputs = [
+            squashed(2 * vectors.flatten(1, 2)),
+            (8 * _lengths(vectors)).log1p(),
+            squashed(8 * blurred(dx[:, ::2] + dy[:, 1::2])),  # growth, which gives away an object that nears
+            *others,
         ]
         with hardware.autocast():
             hidden = self.join(torch.cat(inputs, 1).contiguous(memory_format=torch.channels_last))
             hidden = hidden + self.near(hidden.relu())
             wide = self.down(pooled(hidden, 2).relu())
             hidden = hidden + resized(wide + self.far(wide.relu()), hidden.shape[-2:])
-            out = self.out((hidden + self.up(hidden.relu())).relu())
-        to_speed, to_curve, push, rest = resized(out.float().contiguous(), last.shape[-2:]).split([3, 3, 4, 3], 1)
-        # The network weighs the measured moves, so what it learns holds at any speed and in any direction.
-        speed = (changes * (0.3 * to_speed + out.new_tensor([1, -0.3, 0]).float()[:, None, None])[:, :, None]).sum(1)
-        curve = (changes * 0.1 * to_curve[:, :, None]).sum(1)
-        spread = torch.cat([(speed + 0.2 * push[:, :2]) * core, (curve + 0.06 * push[:, 2:]) * core, core], 1)
-        for _ in range(_SPREADS.get(self.level, 0)):
-            spread = blurred(spread)
-        return *(spread[:, :4] / spread[:, 4:]).chunk(2, 1), *rest.chunk(3, 1)
+            return self.out((hidden + self.up(hidden.relu())).relu()).float().contiguous()
 
     def _carried(self, last: Tensor, departures: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
         """The last frame moved, with the holes that it leaves mended, and the motion that arrives at each cell."""
@@ -128,6 +160,16 @@ class MotionModel(LevelModel):
             hints = [planes.permute(0, 2, 3, 1) for planes in (frame, arrivals[:, 2:].log1p() / 3, _EMPTY / 3 * share)]
             out = self.mend(torch.cat(hints, 3).mul_(3).permute(0, 3, 1, 2))
         return (0.1 * out[:, 1:]).addcmul(frame, 1 + 0.3 * out[:, :1].float()), arrivals
+
+
+def _lengths(vectors: Tensor) -> Tensor:
+    return torch.hypot(*vectors.unbind(2))
+
+
+def _surroundings(planes: Tensor, weight: Tensor) -> Tensor:
+    """A weighted mean over some ten cells to each side."""
+    sums = blurred(blurred(pooled(torch.cat([planes * weight, weight], 1), 4)))
+    return resized(sums[:, :-1] / sums[:, -1:], planes.shape[-2:])
 
 
 def _inside(flow: Tensor) -> Tensor:
