@@ -23,7 +23,7 @@ from f2f.pipeline.detector.instances import Instances
 from f2f.pipeline.runtime import hardware
 
 ROOT = Path(__file__).parents[1]
-FIXTURE_RUN = ROOT / "tests/fixtures/run-v2"
+FIXTURE_RUN = ROOT / "tests/fixtures/run-v3"
 
 
 def stock_model(detector: Path, **options: float) -> MaskRCNN:

@@ -61,7 +61,7 @@ def import_store(path: Path, files: Files, advance: Callable[[int], None]) -> No
     """Make a store from an export, or finish making it. Clips that the store already has are left alone."""
     with _opened(path) as file:
         manifest = Manifest.unsealed(parse(file.attrs["f2f"], str(path)), str(path))
-        basis = Basis(*(torch.from_numpy(file[layout.BASIS][name][()]) for name in ("mean", "analysis", "synthesis")))
+        basis = Basis(*(torch.from_numpy(file[layout.BASIS][name][()]) for name in layout.BASIS_ARRAYS))
         detector = file["detector"][()].tobytes()
         if (basis.digest, sha256(detector)) != (manifest.basis, manifest.detector_file):
             raise DamagedError("its basis or its detector fails its checksum")

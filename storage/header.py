@@ -25,10 +25,15 @@ class Header:
     files: Files
     manifest: Manifest
 
+    @staticmethod
+    def is_at(files: Files) -> bool:
+        """Whether there is a store, whole or damaged."""
+        return files.read(layout.ROOT) is not None or any(files.walk(layout.INDEX))
+
     @classmethod
     def open(cls, files: Files) -> Header:
         where, root = f"{files.location}/{layout.ROOT}", files.read(layout.ROOT)
-        if root is None and not any(files.walk(layout.INDEX)):
+        if root is None and not cls.is_at(files):
             raise F2FError(f"There is no feature store at {files.location}. Check the path, or run `f2f extract`.")
         try:
             sealed = (parse(root, where).get("attributes") or {}).get("f2f")
@@ -53,8 +58,7 @@ class Header:
 
         from f2f.storage.basis import Basis
 
-        names = ("mean", "analysis", "synthesis")
-        stored = [self.files.read(f"{layout.BASIS}/{name}/c.0.0") or b"" for name in names]
+        stored = [self.files.read(f"{layout.BASIS}/{name}/c.0.0") or b"" for name in layout.BASIS_ARRAYS]
         if sha256(b"".join(stored)) != self.manifest.basis:
             raise DamagedError(f"{self.files.location}/{layout.BASIS} is missing or altered. {_RESTORE}")
         return Basis(*(torch.tensor(np.frombuffer(data, "<f4")).view(-1, self.manifest.channels) for data in stored))

@@ -17,6 +17,7 @@ ZERO = 128
 
 ROOT = "zarr.json"
 DETECTOR = "detector.safetensors"
+BASIS_ARRAYS = ("mean", "analysis", "synthesis")
 BASIS = "basis"
 INDEX = "index"
 CLIPS = "clips"

@@ -10,7 +10,9 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
-from support import cli, needs, start_cli, tree, wait_for
+from support import RUN_3, cli, needs, start_cli, tree, wait_for
+
+import f2f
 
 pytestmark = [
     pytest.mark.slow,
@@ -124,6 +126,14 @@ def test_what_the_cluster_cannot_do_is_refused_before_work_starts(cluster, store
     ]:
         done = cli(*args, **cluster.client)
         assert (done.returncode, message in done.stderr, "Traceback" in done.stderr) == (1, True, False), done.stderr
+
+
+def test_scores_on_the_cluster_equal_those_of_one_process(cluster, videos):
+    done = cli("evaluate", RUN_3, videos, "--horizons", "mid", "--ray-address", ADDRESS, "--json", **cluster.client)
+    assert done.stdout, done.stderr
+    here = f2f.evaluate(RUN_3, [videos / "long.mp4", videos / "day 1"], horizons="mid", workers=1).results["mid"]
+    for method, scores in json.loads(done.stdout)["results"]["mid"].items():
+        assert scores["ap"] == pytest.approx(here[method]["ap"], abs=0.5)
 
 
 def test_extraction_outlives_a_node(cluster, store, videos, tmp_path):

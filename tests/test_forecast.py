@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from official import official_scores
 from pycocotools.coco import COCO
-from support import RUN, cli, cli_json, flip_bit, needs, read_frames, write_frames
+from support import RUN, RUN_3, cli, cli_json, flip_bit, needs, read_frames, tree, write_frames
 
 import f2f
 from f2f.evaluation import driver
@@ -24,6 +24,28 @@ def test_predict_writes_the_forecasters_masks_as_coco_and_goes_past_the_end(vide
     assert len(expected) > 1
     assert np.array_equal([coco.annToMask(annotation) for annotation in annotations], expected.masks)
     assert [coco.cats[annotation["category_id"]]["name"] for annotation in annotations] == [x.name for x in expected]
+
+
+@pytest.mark.parametrize(("horizon", "computed"), [("mid", 17 - 4), ("short", 17)])
+def test_predict_resumes_only_the_same_job_and_ends_the_same(videos, tmp_path, monkeypatch, horizon, computed):
+    video, observe, seen, most = videos / "day 1/café.mp4", f2f.Forecaster.observe, [], 8
+
+    def counted(self, frame):
+        if len(seen) == most:
+            raise KeyboardInterrupt
+        seen.append(frame)
+        return observe(self, frame)
+
+    f2f.predict(RUN_3, video, tmp_path / "whole", horizon=horizon)
+    monkeypatch.setattr(f2f.Forecaster, "observe", counted)
+    with pytest.raises(KeyboardInterrupt):
+        f2f.predict(RUN_3, video, tmp_path / "cut")
+    (kept,) = (tmp_path / "cut").iterdir()
+    kept.write_bytes(kept.read_bytes()[:-9])  # the fifth forecast was half written
+    seen, most = [], None
+    f2f.predict(RUN_3, video, tmp_path / "cut", horizon=horizon)
+    assert len(seen) == computed
+    assert tree(tmp_path / "cut") == tree(tmp_path / "whole")
 
 
 def test_masks_come_back_at_the_sources_size(videos):

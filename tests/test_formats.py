@@ -5,11 +5,14 @@ import shutil
 
 import numpy as np
 import pytest
-from support import FIXTURES, RUN, RUN_2, SIZE
+from support import FIXTURES, RUN, RUN_2, RUN_3, SIZE
 
 import f2f
 from f2f.showcase.render import render
 from f2f.showcase.world import make_street
+from f2f.trainer import checkpoint
+from f2f.trainer.objective import make_optimiser
+from f2f.trainer.run import Run
 
 STORE = FIXTURES / "store-v1"
 
@@ -24,7 +27,7 @@ def test_a_version_1_store_reads_as_it_did():
     assert np.array_equal(store.objectness("street", 24), expected["objectness"])
 
 
-@pytest.mark.parametrize(("run", "iou"), [(RUN, 0.68), (RUN_2, 0.79)])
+@pytest.mark.parametrize(("run", "iou"), [(RUN, 0.68), (RUN_2, 0.79), (RUN_3, 0.79)])
 def test_a_run_of_each_version_still_finds_where_objects_will_be(run, iou):
     street = make_street(np.random.default_rng(1), 2)
     pictures, ids = zip(*(render(street, 0.5 + 3 * step / 17, SIZE) for step in range(5)))
@@ -44,6 +47,16 @@ def test_a_newer_version_is_refused(tmp_path, fixture, key, opener):
     kind, method = opener.split(".")
     with pytest.raises(f2f.F2FError, match=r"version 99.*Upgrade f2f"):
         getattr(getattr(f2f, kind), method)(copy)
+
+
+@pytest.mark.parametrize("run", [RUN_2, RUN_3])
+def test_a_later_checkpoint_fits_its_versions_model(run):
+    opened = Run.open(run)
+    model = opened.model(5)
+    state, _ = checkpoint.restore(
+        opened.files, "p5/checkpoint.safetensors", model, make_optimiser(model, opened.record.settings.p5)
+    )
+    assert state["step"] == 350
 
 
 def test_a_version_1_checkpoint_resumes(tmp_path):

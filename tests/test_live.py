@@ -8,12 +8,13 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from support import RUN_2, SIZE, read_frames
+from support import RUN_3, SIZE, read_frames
 
 import f2f
 from f2f.pipeline.detector.instances import Instance, Instances, Mask
 from f2f.pipeline.detector.scoring import Truth
-from f2f.prediction.confidence import Confidence
+from f2f.prediction import confidence
+from f2f.prediction.doubts import Doubted, Motion, hedged
 from f2f.prediction.tracks import Tracker, best_paths
 from f2f.training import tuning
 
@@ -61,7 +62,7 @@ def test_ids_survive_speed_a_change_of_rank_a_gap_and_the_end_of_a_call():
 
 @pytest.fixture(scope="module")
 def forecaster():
-    return f2f.Forecaster.load(RUN_2)
+    return f2f.Forecaster.load(RUN_3)
 
 
 @pytest.fixture(scope="module")
@@ -109,28 +110,65 @@ def test_a_stream_can_forecast_from_every_frame_and_starts_again_after_a_break(f
 
 
 def test_predict_keeps_an_objects_id_through_the_video(videos, tmp_path):
-    f2f.predict(RUN_2, videos / "day 1/café.mp4", tmp_path, horizon="short")
+    f2f.predict(RUN_3, videos / "day 1/café.mp4", tmp_path, horizon="short")
     annotations = json.loads((tmp_path / "forecast.json").read_text())["annotations"]
     pairs = [(item["track_id"], item["image_id"]) for item in annotations]
     assert len(set(pairs)) == len(pairs)
     assert np.bincount([track for track, _ in pairs]).max() >= 12  # of 14 frames, linked nine at a time
 
 
-def test_tuning_finds_the_reach_and_ranks_doubtful_forecasts_lower():
-    def trial(doubt, off):
-        found = frame(thing(100, speed=10))
-        return tuning._Trial(3, found, [doubt], Truth([found[0].mask.moved(6 + off, 0)]))
+def test_tuning_scales_only_an_objects_own_motion():
+    near, far = thing(100, speed=30), thing(100, speed=40)  # 20 pixels a step are the camera's
+    moves = [tuning._Moves([(near, far)], 3, Truth([near.mask.moved(6, 0)]))] * 120
+    assert tuning._best_reach(moves) == pytest.approx(1.2)
+    assert tuning._best_reach(moves[:9]) == 1
 
-    trials = [trial(1, 0)] * 80 + [trial(9, 40)] * 40
-    assert tuning._best_reach(trials) == pytest.approx(1.2)
-    assert tuning._best_reach(trials[:9]) == 1
-    fitted = Confidence(weights="", reach=1.2, coefficients=tuning._coefficients(trials, 1.2), windows=0, seconds=0)
-    sure, doubtful = fitted.applied(frame(thing(0, 0.95, speed=12), thing(50, 0.9, speed=12)), [9, 1], 3)
-    assert (sure.mask.left, sure.score > 0.7, doubtful.score < 0.3, doubtful.present) == (50, True, True, True)
+
+def test_tuning_ranks_doubtful_forecasts_lower():
+    def candidates(*things):
+        return confidence.alone([Doubted(*pair) for pair in things], 3, (64, 400))
+
+    sure, lost = (
+        tuning._rows(candidates((thing(100), doubt)), Truth([thing(at).mask])) for doubt, at in ((1, 100), (9, 140))
+    )
+    fitted = tuning._coefficients(80 * sure + 40 * lost, confidence.PRIOR[: confidence.CLUES])
+    first, second = confidence.scored(candidates((thing(30, 0.95), 9), (thing(50), 1)), fitted, (64, 400))
+    assert (first.mask.left, first.score > 0.7, second.score < 0.3, second.present) == (50, True, True, True)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_carried_mask_follows_a_zoom_and_a_pan(seed):
+    random, (y, x) = np.random.default_rng(seed), np.mgrid[:160, :240] + 0.5
+    scale, shift = random.uniform(0.7, 1.4), random.uniform(-20, 20, 2)
+    planes = np.stack([(scale - 1) * (x - 120) + shift[0], (scale - 1) * (y - 80) + shift[1], 0 * x + 3])
+
+    def ellipse(x, y):
+        return Mask.from_full(np.hypot((x - 110) / 40, (y - 85) / 25) < 1)
+
+    found = Instances((160, 240), (Instance.around(1, "", 0.9, ellipse(x, y)),))
+    ((item, doubt),) = Motion(planes.reshape(3, 40, 4, 60, 4).mean((2, 4)), 4, steps=2).carried(found)
+    assert item.mask.iou(ellipse((x - 120 - shift[0]) / scale + 120, (y - 80 - shift[1]) / scale + 80)) > 0.96
+    assert (doubt, *item.velocity) == pytest.approx([3, *(shift + (scale - 1) * np.array([-10, 5])) / 2], abs=0.2)
+
+
+def test_hedging_keeps_a_sure_mask_and_raises_the_expected_iou_of_a_doubtful_one():
+    mask = Mask(50, 50, np.ones((40, 14), bool))
+    assert hedged([mask], [1], 0).iou(mask) == 1
+    futures = [mask.moved(x, y) for x, y in np.random.default_rng(0).normal(0, 5, (500, 2))]
+    plain, hedge = (np.mean([guess.iou(true) for true in futures]) for guess in (mask, hedged([mask], [1], 5)))
+    assert hedge > plain + 0.005
+
+
+def test_blending_joins_twins_and_keeps_what_the_forecast_lost_out_of_pictures():
+    forecast = [Doubted(thing(20, 0.3), 0), Doubted(thing(100, 0.2, label=2), 0)]
+    carried = [Doubted(thing(*args), 2) for args in ((21, 0.9), (100, 0.8), (200, 0.1))]
+    found = confidence.scored(confidence.blended(forecast, carried, 1, (64, 400)), confidence.PRIOR, (64, 400))
+    summary = {(round(item.box[0], -1), item.label, item.present) for item in found}
+    assert (len(found), summary) == (3, {(20, 1, True), (100, 1, False), (100, 2, False)})
 
 
 def test_the_forecast_beats_optical_flow(world):
-    scores = f2f.evaluate(RUN_2, world, methods="f2f,shift,warp,copy", horizons="mid", truth=world, workers=1).results[
+    scores = f2f.evaluate(RUN_3, world, methods="f2f,shift,warp,copy", horizons="mid", truth=world, workers=1).results[
         "mid"
     ]
     forecast, shift, warp, copy = (own["ap50"] for own in scores.values())
@@ -139,7 +177,7 @@ def test_the_forecast_beats_optical_flow(world):
 
 
 def test_damaged_confidence_is_named(tmp_path):
-    run = shutil.copytree(RUN_2, tmp_path / "run")
+    run = shutil.copytree(RUN_3, tmp_path / "run")
     (run / "confidence.json").write_text("{}")
     with pytest.raises(f2f.DamagedError, match=r"confidence\.json"):
         f2f.Forecaster.load(run).predict([np.zeros((*SIZE, 3), np.uint8)] * 4)

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 
 from f2f.storage.layout import LEVELS
-from f2f.trainer.models.fields import blurred, splat, warp
+from f2f.trainer.models.fields import blurred, pooled, splat, squashed, warp
 from f2f.trainer.models.matching import measure, travelled
 from f2f.trainer.models.motion import MotionModel
 from f2f.trainer.models.paper import PaperModel
@@ -49,7 +49,7 @@ def test_splatting_is_the_adjoint_of_sampling(seed):
         torch.randn(2, n, 6, 9, generator=torch.manual_seed(9 * seed + at)) for at, n in enumerate((3, 3, 2, 1))
     )
     sampled = warp(F.pad(others, (9,) * 4), F.pad(2 * flow, (9,) * 4))[..., 9:-9, 9:-9]
-    assert (splat(planes, 2 * flow, weight) * others).sum().item() == pytest.approx(
+    assert (splat([planes], 2 * flow, weight)[0] * others).sum().item() == pytest.approx(
         (planes * weight * sampled).sum().item(), abs=1e-3
     )
 
@@ -77,6 +77,35 @@ def test_an_untrained_model_continues_steady_motion_and_can_skip_to_the_last_ste
     for step, true in zip(steps, frames[4:], strict=True):
         assert (step.frame - true)[middle].square().mean() < 0.1 * true.var()
     assert torch.allclose(last.frame, steps[-1].frame, atol=1e-3)
+
+
+def test_a_faster_camera_adds_its_own_speed_and_no_more():
+    model, random = MotionModel(8, 2), torch.manual_seed(0)
+    model.reach = 1.3
+    torch.nn.init.normal_(model.out.weight, std=0.1, generator=random)
+    model.out.bias.data[0] = 1  # it has learned that things speed up
+    model.join.weight.data[:, -1] = 0  # the one input that knows the whole speed
+    past = list(torch.randn(4, 1, 8, 24, 32, generator=random))
+    link, pan = (
+        0.3 * torch.rand(1, 3, 1, 1, generator=random).expand(1, 3, 24, 32),
+        torch.tensor([9, -4, 0.0])[:, None, None],
+    )
+    with torch.no_grad():
+        still, turning = (next(model.rollout(past, 3, 3, [link - extra] * 3)).departures for extra in (0, pan))
+    assert torch.allclose(turning - still, 3 * pan, atol=0.05)
+
+
+def test_a_false_match_in_the_past_is_ignored():
+    links = [torch.tensor([x, 0.0, 0.1]).view(1, 3, 1, 1).expand(1, 3, 8, 8) for x in (1, 2, -7)]
+    (step,) = MotionModel(8, 2).rollout(list(torch.ones(4, 1, 8, 8, 8)), 1, 1, links)
+    assert step.departures[0, 0].mean().item() == pytest.approx(7, abs=0.3)
+
+
+@pytest.mark.parametrize("cells", [(1, 1), (6, 8), (7, 10), (9, 5)])
+def test_pooling_and_squashing_equal_torchs(cells):
+    planes = 50 * torch.randn(2, 3, *cells, generator=torch.manual_seed(0))
+    assert torch.allclose(pooled(planes, 2), F.avg_pool2d(planes, 2, ceil_mode=True), atol=1e-4)
+    assert torch.allclose(squashed(planes), planes.asinh(), atol=1e-5)
 
 
 def test_the_papers_loss_sums_over_scales_and_steps():

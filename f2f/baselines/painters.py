@@ -13,11 +13,12 @@ import torch.nn.functional as F
 from scipy import ndimage
 from torch import Tensor, nn
 
-from f2f.pipeline.detector.instances import Instance, Instances, regions
+from f2f.pipeline.detector.instances import Instance, Instances, drawn, regions
 from f2f.pipeline.runtime import hardware
 from f2f.pipeline.sources.source import network_size
 from f2f.storage.errors import DamagedError
 from f2f.storage.layout import INPUT_FRAMES
+from f2f.trainer.models.fields import pooled
 
 _WIDTHS = (128, 256, 128)
 _MAP_SIDE = 256
@@ -48,10 +49,10 @@ class Painter(nn.Module):
         for _ in range(steps):
             stacked, base = torch.cat(past, 1).contiguous(memory_format=torch.channels_last), self._base(past[-1])
             with hardware.autocast():
-                rough = self.coarse(_halved(stacked)).float()
+                rough = self.coarse(pooled(stacked, 2)).float()
                 enlarged = F.interpolate(rough, stacked.shape[-2:], mode="bilinear")
                 fine = base + enlarged + self.fine(torch.cat([stacked, enlarged], 1))
-            yield _halved(base) + rough, fine
+            yield pooled(base, 2) + rough, fine
             past = [*past[1:], self._fed_back(fine)]
 
     def loss(self, frames: Tensor) -> Tensor:
@@ -59,7 +60,7 @@ class Painter(nn.Module):
         future = frames[INPUT_FRAMES:]
         steps = zip(self.rollout(list(frames[:INPUT_FRAMES]), len(future)), future)
         return torch.stack(
-            [self._error(rough, _halved(true)) + self._error(fine, true) for (rough, fine), true in steps]
+            [self._error(rough, pooled(true, 2)) + self._error(fine, true) for (rough, fine), true in steps]
         ).mean()
 
     @torch.no_grad()
@@ -124,15 +125,7 @@ class LabelPainter(Painter):
 def label_map(found: Instances) -> np.ndarray:
     """The paper's conversion, at S2S's resolution, in the detector's labels."""
     size = network_size(found.size, _MAP_SIDE)
-    canvas = np.zeros(size, np.int16)
-    for item in reversed(found.scaled(size)):
-        if item.present:
-            canvas[item.mask.window][item.mask.patch] = item.label
-    return canvas
-
-
-def _halved(planes: Tensor) -> Tensor:
-    return F.avg_pool2d(planes, 2, ceil_mode=True)
+    return drawn(((item.label, item.mask) for item in reversed(found.scaled(size)) if item.present), size)
 
 
 def _scale(inputs: int, outputs: int, kernels: Sequence[int]) -> nn.Sequential:

@@ -5,14 +5,11 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import asdict
-from importlib.metadata import version
-from pathlib import Path
+from dataclasses import asdict, replace
 from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from f2f.evaluation.methods import prepared
 from f2f.evaluation.page import write_page
 from f2f.evaluation.parts import Parts
 from f2f.evaluation.report import DETECTOR_TRUTH, EvaluationReport
@@ -56,9 +53,9 @@ def evaluate(
         SkippedError: after the good clips are scored, if any source could not be used.
     """
     names, steps = listed(methods), {name: horizon_steps(name) for name in listed(horizons)}
-    trained, other_head = Run.open(run), Path(head).expanduser().absolute() if head else None
-    digest, labels = prepared(trained, names, steps, other_head), open_labels(truth) if truth else None
-    plan = Plan(trained.files.location, other_head, digest, names, steps, labels.classes if labels else None)
+    trained = Run.open(run)
+    plan, labels = Plan.checked(trained, head, names, steps), open_labels(truth) if truth else None
+    plan = replace(plan, classes=labels.classes if labels else None)
     report = EvaluationReport(str(labels.path) if labels else DETECTOR_TRUTH)
 
     with ExitStack() as stack:
@@ -100,7 +97,7 @@ def _cut(chain: Chain, steps: int) -> Iterator[Chain]:
 
 def _key(plan: Plan, part: Chain) -> str:
     labels = [(position, file and file.identity()) for position, file in part.targets.items()]
-    return sha256(str((version("f2f"), plan.digest, plan.classes, part.content, part.picks, labels)))[:32]
+    return sha256(str((plan.digest, plan.classes, part.content, part.picks, labels)))[:32]
 
 
 def _score(plan: Plan, parts: Parts, pool: Pool, skipped: dict[str, str]) -> Parts:

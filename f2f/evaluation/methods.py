@@ -21,8 +21,7 @@ from f2f.pipeline.detector.weights import load_weights
 from f2f.pipeline.detector.whole import Detector
 from f2f.pipeline.runtime import hardware
 from f2f.pipeline.sources.source import network_size, resized
-from f2f.prediction.confidence import Confidence
-from f2f.prediction.forecaster import HORIZONS, Forecaster, Observation
+from f2f.prediction.forecaster import HORIZONS, Forecaster, Observation, digest
 from f2f.storage.errors import F2FError
 from f2f.storage.layout import LEVELS
 from f2f.storage.records import sha256
@@ -165,9 +164,7 @@ def prepared(run: Run, methods: Sequence[str], horizons: Mapping[str, int], head
     """Check that the run has what the methods need. Returns a hash that changes when any of it does."""
     if unknown := [name for name in methods if name not in METHODS]:
         raise F2FError(f"There is no method {unknown[0]!r}. The methods are {', '.join(METHODS)}.")
-    if head:
-        Forecaster(run, head=head)
-    files = [head] if head else []
+    forecasts, files = digest(run, head), list[Path]()
     for method in methods:
         kind = method.partition("-")[0]
         names = {"h2f": [f"h2f-{name}" for name in horizons], "s2s": [method], "x2x": ["x2x", method]}.get(kind, [])
@@ -180,4 +177,4 @@ def prepared(run: Run, methods: Sequence[str], horizons: Mapping[str, int], head
         store_of(run)
     single = run.digest(finetuned=False) if "f2f-single" in methods else None
     hashes = [sha256(path.read_bytes()) for path in files]
-    return sha256(str((run.digest(), single, Confidence.of(run), hashes, methods, horizons)))
+    return sha256(str((forecasts, single, hashes, methods, horizons)))

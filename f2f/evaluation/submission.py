@@ -9,7 +9,7 @@ from pathlib import Path
 
 from PIL import Image
 
-from f2f.evaluation.methods import METHODS, prepared
+from f2f.evaluation.methods import METHODS
 from f2f.evaluation.worker import Plan, questions
 from f2f.labels.base import class_key
 from f2f.labels.cityscapes import CLASSES
@@ -48,8 +48,7 @@ def export(
 ) -> ExportReport:
     """Forecast the annotated frame of each sequence of a split. The options are those of `f2f export`."""
     trained, files, steps = Run.open(run), Folder(out), {horizon: horizon_steps(horizon)}
-    other_head = Path(head).expanduser().absolute() if head else None
-    plan = Plan(trained.files.location, other_head, prepared(trained, [method], steps, other_head), [method], steps)
+    plan = Plan.checked(trained, head, [method], steps)
     if not _LABEL_IDS.keys() & set(map(class_key, plan.toolkit().forecaster.classes)):
         raise F2FError(f"The detector of {run} has none of Cityscapes' classes. Make one with `f2f finetune`.")
     job, skipped = sha256(plan.digest + split).encode(), dict[str, str]()

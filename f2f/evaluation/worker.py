@@ -13,13 +13,14 @@ from typing import Any
 
 import numpy as np
 
-from f2f.evaluation.methods import METHODS, Frame, Question, Toolkit
+from f2f.evaluation.methods import METHODS, Frame, Question, Toolkit, prepared
 from f2f.evaluation.truth import ALL, FrameTruth
 from f2f.labels import rle
 from f2f.labels.base import class_key, read_sized
 from f2f.labels.windows import Chain
 from f2f.pipeline.detector.instances import Instance, Instances
 from f2f.pipeline.runtime.prefetch import prefetched
+from f2f.pipeline.sources.discovery import PathLike
 from f2f.storage.layout import INPUT_FRAMES
 from f2f.trainer.run import Run
 
@@ -35,6 +36,11 @@ class Plan:
     horizons: Mapping[str, int]
     classes: Sequence[str] | None = None
     """Of the true labels."""
+
+    @classmethod
+    def checked(cls, run: Run, head: PathLike | None, methods: Sequence[str], horizons: Mapping[str, int]) -> Plan:
+        file = Path(head).expanduser().absolute() if head else None
+        return cls(run.files.location, file, prepared(run, methods, horizons, file), methods, horizons)
 
     def toolkit(self) -> Toolkit:
         return _toolkit(self.run, self.head, self.digest)

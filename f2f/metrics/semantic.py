@@ -5,18 +5,15 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from f2f.labels.base import class_key
-from f2f.pipeline.detector.instances import Instances, Mask
+from f2f.pipeline.detector.instances import Instances, Mask, drawn
 
 MEASURES = ("ri", "voi", "gce")
 
 
 def painted(masks: Iterable[tuple[str, Mask]], classes: Sequence[str], size: tuple[int, int]) -> np.ndarray:
     """0 for the background and other classes, else 1 plus the class's index. Later masks cover earlier ones."""
-    numbers, canvas = {name: number for number, name in enumerate(classes, start=1)}, np.zeros(size, np.int16)
-    for name, mask in masks:
-        if name in numbers:
-            canvas[mask.window][mask.patch] = numbers[name]
-    return canvas
+    numbers = {name: number for number, name in enumerate(classes, start=1)}
+    return drawn(((numbers[name], mask) for name, mask in masks if name in numbers), size)
 
 
 def class_map(found: Instances, classes: Sequence[str]) -> np.ndarray:

@@ -17,9 +17,9 @@ from f2f.storage.records import Record, parse
 from f2f.trainer.run import Run
 
 FILE = "confidence.json"
-CLUES, BLENDED_CLUES = 8, 13
-ONLY_CARRIED = 9
-"""The clue that is 1 for an object which the forecast lost."""
+PRIOR = (0.5, 1, -1, 0, 0.5, -0.5, 0, 0, -1.5, -1, 0, 0.5, 1)
+"""The coefficients that a fit to few objects stays near: for `_clues`, then for the five that `blended` adds."""
+CLUES = 8
 _SAME_OBJECT_IOU = 0.5
 _SHARES = (0.6, 0.4)
 """Of the forecast's mask and the carried one."""
@@ -43,7 +43,7 @@ class Confidence(Record):
     """The factor on displacements. Codes also hold what stands still behind an object, so they move less than it."""
     coefficients: tuple[FiniteFloat, ...] = Field(min_length=CLUES, max_length=CLUES)
     """For the clues of `alone`."""
-    blending: tuple[FiniteFloat, ...] | None = Field(None, min_length=BLENDED_CLUES, max_length=BLENDED_CLUES)
+    blending: tuple[FiniteFloat, ...] | None = Field(None, min_length=len(PRIOR), max_length=len(PRIOR))
     """For those of `blended`."""
     windows: int
     seconds: float
@@ -68,7 +68,11 @@ def alone(forecast: Sequence[Doubted], steps: int, size: Size) -> Iterator[Candi
 
 
 def blended(forecast: Sequence[Doubted], carried: Sequence[Doubted], steps: int, size: Size) -> Iterator[Candidate]:
-    """Each of them joined with the same object as carried from the last real frame, then the objects that it lost."""
+    """Each of them joined with the same object as carried from the last real frame, then the objects that it lost.
+
+    The further clues are its overlap with surer ones, whether it was lost, whether it has a twin, the carried one's
+    score, and the twins' IoU.
+    """
 
     def masked(item: Instance, doubt: float, *others: Instance) -> Instance:
         masks = [item.mask, *(other.mask for other in others)]

@@ -15,12 +15,14 @@ from f2f.pipeline.runtime.console import progress
 from f2f.pipeline.runtime.prefetch import prefetched
 from f2f.pipeline.sources.discovery import PathLike, find_sources
 from f2f.pipeline.sources.source import Source, Timeline
+from f2f.prediction.backlog import Backlog, backlog
 from f2f.prediction.coco import coco_writer
 from f2f.prediction.drawing import captioned, tinted, video_writer
-from f2f.prediction.forecaster import Forecaster, horizon_steps
+from f2f.prediction.forecaster import Forecaster, digest, horizon_steps
 from f2f.prediction.stream import Window
 from f2f.prediction.tracks import Tracker
 from f2f.storage.errors import F2FError
+from f2f.storage.files import Folder
 from f2f.storage.layout import INPUT_FRAMES
 from f2f.trainer.run import Run
 
@@ -61,7 +63,7 @@ def predict(
     if drawn.resolve() == source.path.resolve() or folder.resolve() == source.path.resolve():
         raise F2FError(f"The forecast would be written over or into {source.path}. Pass another --out.")
     try:
-        timeline = source.scan()
+        timeline, content = source.scan(), source.content()
     except F2FError as error:
         raise F2FError(f"{source.path}: {error}") from error
     forecaster = Forecaster(trained, head=head)
@@ -71,11 +73,12 @@ def predict(
 
     total, past_end, instances = len(timeline.picks) - INPUT_FRAMES + 1, 0, 0
     with (
+        backlog(Folder(folder), f"{digest(trained, head)} {content} {steps}") as made,
         coco_writer(masks, info, forecaster.classes) as add_masks,
         video_writer(drawn, 1 / timeline.step_seconds if timeline.step_seconds else _UNTIMED_RATE) as add_picture,
         progress("Forecasting", total) as advance,
     ):
-        for item in _tracked(_forecasts(forecaster, source, timeline, steps)):
+        for item in _tracked(_forecasts(forecaster, source, timeline, steps, made)):
             beyond = item.frame >= timeline.source_frames
             image = {"id": item.frame, "frame": item.frame, "last_seen_frame": item.last_seen, "past_end": beyond}
             add_masks(image | {"file_name": f"{source.name}/{item.frame:06d}"}, item.instances)
@@ -88,17 +91,25 @@ def predict(
     return PredictReport(str(masks), str(drawn), horizon, seconds, total, past_end, instances)
 
 
-def _forecasts(forecaster: Forecaster, source: Source, timeline: Timeline, steps: int) -> Iterator[_Forecast]:
+def _forecasts(
+    forecaster: Forecaster, source: Source, timeline: Timeline, steps: int, made: Backlog
+) -> Iterator[_Forecast]:
     """Each forecast waits in a queue until the frame that it is for has come."""
     window: Window | None = None
+    known = made.count
     waiting: deque[tuple[int, int, Instances]] = deque()
     try:
         frames = prefetched(source.read(timeline.picks, timeline.source_size))
         for position, (pick, pixels) in enumerate(zip(timeline.picks, frames)):
             if waiting and waiting[0][0] == position:
                 yield _Forecast(pick.frame, *waiting.popleft()[1:], pixels)
-            window = Window.after(window, forecaster, pixels, position)
-            waiting += [(position + steps, pick.frame, found) for found in window.forecasts(forecaster, steps, steps)]
+            if position >= known:  # the first forecast that is missing begins at this frame
+                window = Window.after(window, forecaster, pixels, position)
+            if 0 <= position - (INPUT_FRAMES - 1) < known:
+                waiting.append((position + steps, pick.frame, made.recall()))
+            for found in window.forecasts(forecaster, steps, steps) if window else ():
+                made.add(found)
+                waiting.append((position + steps, pick.frame, found))
     except F2FError as error:
         raise F2FError(f"{source.path}: {error}") from error
     for position, last_seen, instances in waiting:

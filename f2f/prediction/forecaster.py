@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -25,12 +26,15 @@ from f2f.prediction.doubts import Doubted, Motion
 from f2f.prediction.tracks import Tracker
 from f2f.storage.errors import F2FError
 from f2f.storage.layout import INPUT_FRAMES, LEVELS
+from f2f.storage.records import sha256
 from f2f.storage.store import FeatureStore
+from f2f.trainer import tensor_file
 from f2f.trainer.models import codes_read
 from f2f.trainer.models.base import LevelModel
 from f2f.trainer.run import Run
 
 if TYPE_CHECKING:
+    from f2f.heads.base import BoxlessHead
     from f2f.prediction.stream import Stream
 
 HORIZONS = {"short": 1, "mid": 3, "long": 9}
@@ -92,11 +96,7 @@ class Forecaster:
         self.weights = Weights.of_store(run.header)
         self._codes = codes_read(run.record.settings.model, run.header.manifest)
         self._basis = run.header.basis if self._codes else None
-        self._other_head = None
-        if head:
-            from f2f.heads.files import load_head
-
-            self._other_head = load_head(Path(head).expanduser(), run.header.manifest)
+        self._other_head = _other_head(run, head) if head else None
         self._limits = {"proposals": min(proposals, self.weights.architecture.proposals)} if proposals else None
 
     @classmethod
@@ -225,6 +225,18 @@ class Forecaster:
                 {at: encode(x, at, other.codes) for at, x in pyramid.items()}, *sizes
             )
         return Head(self.weights, hardware.fast_dtype(), self._basis, self._codes, self._limits)
+
+
+def digest(run: Run, head: PathLike | None) -> str:
+    """A hash that changes with anything that a run's forecasts depend on."""
+    other = head and tensor_file.digest({name: x.cpu() for name, x in _other_head(run, head).state_dict().items()})
+    return sha256(str((version("f2f"), run.digest(), run.header.manifest, Confidence.of(run), other)))
+
+
+def _other_head(run: Run, file: PathLike) -> BoxlessHead:
+    from f2f.heads.files import load_head
+
+    return load_head(Path(file).expanduser(), run.header.manifest)
 
 
 def motion(cells: Tensor | None, seen: Observation, steps: int) -> Motion:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,7 +17,6 @@ from f2f.finetuning.driver import finetune
 from f2f.finetuning.start import SMALL
 from f2f.pipeline.extraction.driver import extract
 from f2f.pipeline.runtime.console import say
-from f2f.pipeline.runtime.ray_start import ray_session
 from f2f.pipeline.sources.discovery import PathLike
 from f2f.prediction.driver import PredictReport, predict
 from f2f.showcase.dataset import World, write_video, write_world
@@ -85,20 +84,13 @@ def demo(out: PathLike | None = None, *, preset: str = "small") -> DemoReport:
                 write_video(video, plan.world.size)
         with stage("finetune", "Training a small Mask R-CNN on its labels"):
             finetune(world, detector, detector=SMALL, steps=plan.detector_steps)
-        with ExitStack() as stack:
-            with stage("extract", "Extracting features"):
-                stack.enter_context(ray_session())
-                extract(world, store, detector=detector)
-            with stage("train", "Training the forecaster, without labels"):
-                train(store, run, minutes=plan.minutes)
-            with stage("evaluate", "Scoring forecasts on streets that it has not seen"):
-                scores = evaluate(
-                    run,
-                    world,
-                    methods=("oracle", "f2f", "warp", "shift", "copy"),
-                    truth=world,
-                    out=files.path / "evaluation",
-                )
+        with stage("extract", "Extracting features"):
+            extract(world, store, detector=detector)
+        with stage("train", "Training the forecaster, without labels"):
+            train(store, run, minutes=plan.minutes)
+        with stage("evaluate", "Scoring forecasts on streets that it has not seen"):
+            methods = ("oracle", "f2f", "warp", "shift", "copy")
+            scores = evaluate(run, world, methods=methods, truth=world, out=files.path / "evaluation")
         with stage("predict", "Forecasting a video"):
             forecast = predict(run, video, files.path / "forecast")
     return DemoReport(files.location, scores, forecast, seconds)

@@ -16,7 +16,7 @@ from f2f.pipeline.detector.instances import Instance, Instances
 from f2f.pipeline.detector.scoring import Truth, match
 from f2f.pipeline.runtime.console import progress
 from f2f.prediction import confidence
-from f2f.prediction.confidence import BLENDED_CLUES, CLUES, ONLY_CARRIED, Candidate, Confidence, alone, blended
+from f2f.prediction.confidence import CLUES, PRIOR, Candidate, Confidence, alone, blended
 from f2f.prediction.forecaster import Forecaster, Observation, motion
 from f2f.storage.errors import DamagedError
 from f2f.storage.layout import INPUT_FRAMES, LEVELS
@@ -25,14 +25,12 @@ from f2f.storage.store import FeatureStore
 from f2f.trainer.models.base import LevelModel
 from f2f.trainer.run import Run, weights_key
 
-_SHARE, _MOST_SECONDS, _MOST_WINDOWS = 0.08, 100, 600
+_SHARE, _MOST_SECONDS, _MOST_WINDOWS = 0.15, 150, 600
 _STEPS = (3, 1, 3, 2)
 _REACHES = np.arange(18, 28) / 20
 _FEWEST_OBJECTS = 100
 """With fewer, the reach stays 1."""
 _PROPOSALS = 200
-_PRIOR = [2.0 if clue == 0 else -3.0 if clue == ONLY_CARRIED else 0.0 for clue in range(BLENDED_CLUES)]
-"""What a fit is pulled towards: leaving the head's scores be, and doubting what it did not find in the forecast."""
 _REACH_SHARE = 0.3
 """Of the time and the windows."""
 
@@ -97,8 +95,8 @@ def tune(run: Run, store: FeatureStore) -> float:
     fitted = Confidence(
         weights=digest,
         reach=reach,
-        coefficients=_coefficients(chain(*plain), _PRIOR[:CLUES]),
-        blending=_coefficients(chain(*mixed), _PRIOR),
+        coefficients=_coefficients(chain(*plain), PRIOR[:CLUES]),
+        blending=_coefficients(chain(*mixed), PRIOR),
         windows=len(plain),
         seconds=round(time.monotonic() - started, 1),
     )

@@ -6,10 +6,10 @@ from collections.abc import Mapping
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torchvision.models.detection.image_list import ImageList
 
 from f2f.pipeline.detector.backbone import Pyramid, fold_norms
 from f2f.pipeline.detector.instances import Instance, Instances, Mask
+from f2f.pipeline.detector.proposals import InStrips, propose
 from f2f.pipeline.detector.weights import Weights
 from f2f.pipeline.runtime import hardware
 from f2f.storage.basis import Basis
@@ -17,7 +17,7 @@ from f2f.storage.layout import LEVELS
 
 Size = tuple[int, int]
 """(height, width) in pixels."""
-_CELLS_AT_ONCE, _MASKS_AT_ONCE = {"cpu": 8192, "cuda": 2**20}, {"cpu": 8, "cuda": 128}
+_MASKS_AT_ONCE = {"cpu": 8, "cuda": 128}
 """A processor's share stays in its caches; a GPU takes a whole frame's."""
 
 
@@ -55,7 +55,7 @@ class Head:
         self.rpn.head.conv = _Cast(self.rpn.head.conv, dtype)
         self.roi.box_head = _Cast(self.roi.box_head, dtype)
         self.roi.mask_head = _Cast(self.roi.mask_head, dtype)
-        self.rpn.head = _InStrips(self.rpn.head, overlap=len(self.rpn.head.conv.inner))
+        self.rpn.head = InStrips(self.rpn.head, overlap=len(self.rpn.head.conv.inner))
         for part in (self.rpn, self.roi):
             part.to(self.device, memory_format=torch.channels_last)
 
@@ -79,8 +79,8 @@ class Head:
         for index, level in enumerate(LEVELS):
             planes = pyramid[level].to(self.device)
             if self._coded:
-                planes = F.pad(planes, (0, 0, 0, 0, 0, len(LEVELS)))
-                planes[:, index - len(LEVELS)] = 1
+                codes, planes = planes, planes.new_zeros(1, planes.shape[1] + len(LEVELS), *planes.shape[2:])
+                planes[:, : -len(LEVELS)], planes[:, index - len(LEVELS)] = codes, 1
             maps[str(index)] = planes.contiguous()  # roi_align would otherwise reorder it on every call
         return maps | {"pool": planes[..., ::2, ::2]}
 
@@ -88,9 +88,7 @@ class Head:
         self.rpn._pre_nms_top_n["testing"] = self.rpn._post_nms_top_n["testing"] = count
 
     def propose(self, maps: dict[str, Tensor], size: Size) -> Tensor:
-        padded = [side * 2 ** LEVELS[0] for side in maps["0"].shape[-2:]]
-        (proposals,), _ = self.rpn(ImageList(torch.empty(1, 0, *padded, device=self.device), [size]), maps)
-        return proposals
+        return propose(self.rpn, list(maps.values()), size)
 
     def box_logits(self, maps: dict[str, Tensor], proposals: Tensor, size: Size) -> tuple[Tensor, Tensor]:
         """Class logits (proposals, classes) and box offsets (proposals, 4 * classes)."""
@@ -121,25 +119,6 @@ class _Cast(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return self.inner(x.to(self.dtype)).float()
-
-
-class _InStrips(nn.Module):
-    """Runs the proposal network on strips of rows, since its hidden layer is many times the size of its input."""
-
-    def __init__(self, inner: nn.Module, overlap: int) -> None:
-        super().__init__()
-        self.inner, self.overlap = inner, overlap
-
-    def forward(self, maps: list[Tensor]) -> tuple[list[Tensor], ...]:
-        return tuple(map(list, zip(*map(self._level, maps))))
-
-    def _level(self, planes: Tensor) -> list[Tensor]:
-        rows, strips = max(_CELLS_AT_ONCE[planes.device.type] // planes.shape[3], 8), []
-        for top in range(0, planes.shape[2], rows):
-            above = min(top, self.overlap)
-            outputs = self.inner([planes[:, :, top - above : top + rows + self.overlap]])
-            strips.append([output[:, :, above : above + rows] for (output,) in outputs])
-        return [torch.cat(parts, 2) for parts in zip(*strips)]
 
 
 def _paste(probabilities: Tensor, box: Tensor, size: Size) -> Mask:

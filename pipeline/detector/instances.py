@@ -84,6 +84,14 @@ class Mask:
         return int(np.count_nonzero(a & b))
 
 
+def drawn(masks: Iterable[tuple[int, Mask]], size: tuple[int, int]) -> np.ndarray:
+    """A map of ids, with 0 where there is no mask. Later masks cover earlier ones."""
+    ids = np.zeros(size, np.int16)
+    for id_, mask in masks:
+        ids[mask.window][mask.patch] = id_
+    return ids
+
+
 def regions(ids: np.ndarray, first: int = 1) -> dict[int, Mask]:
     """The mask of each id from `first` up in a map of ids, in one pass over it."""
     from scipy.ndimage import find_objects

@@ -94,7 +94,7 @@ def extract(
 
 
 def _existing(files: Files) -> Header | None:
-    if files.read(layout.ROOT) is not None or any(files.walk(layout.INDEX)):
+    if Header.is_at(files):
         return Header.open(files)
     if holds_other_files(files, layout.BEFORE_ROOT):
         raise F2FError(f"{files.location} holds files but is not a feature store. Pass a new or an empty folder.")

@@ -67,14 +67,22 @@ def _announce(header: Header, tasks: Sequence[Task], pool: Pool) -> None:
             f"{header.files.location} has {decimal(free)} free. "
             "Make room, or use another disk, a larger step or a smaller --max-size."
         )
+    timed = 0
+    while not timed or timed != pool.workers:
+        seconds, timed = pixels * _seconds_per_pixel(header, pool), pool.workers
+        pool.expect(seconds)
+    say(
+        f"To extract: {frames} frames of {len(tasks)} clips, about {decimal(needed)} in {files} files, "
+        f"in {duration(seconds)} or a little more."
+    )
+
+
+def _seconds_per_pixel(header: Header, pool: Pool) -> float:
+    pool.start()
     for worker in range(pool.workers):
         pool.submit(worker, seconds_per_pixel, header.files.location, header.manifest)
     rates = [rate for _, rate in pool.results()]
     for rate in rates:
         if isinstance(rate, F2FError):
             raise F2FError(f"The detector cannot be run. {rate}")
-    seconds = pixels * min(rates) / pool.workers
-    say(
-        f"To extract: {frames} frames of {len(tasks)} clips, about {decimal(needed)} in {files} files, "
-        f"in {duration(seconds)} or a little more."
-    )
+    return min(rates) / len(rates)

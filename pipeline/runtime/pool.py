@@ -9,16 +9,23 @@ from collections import deque
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any, Self
 
 import torch
 
 from f2f.pipeline.runtime import hardware
-from f2f.pipeline.runtime.ray_start import ray_session
+from f2f.pipeline.runtime.ray_start import ray_is_running, ray_session
 from f2f.storage.errors import F2FError, StorageError
 
 ATTEMPTS = 3
 _WORKERS_PER_CORE = 4
+_START_SECONDS = 12
+"""What Ray and its workers take to start."""
+_GAIN_PER_WORKER = 0.15
+"""In speed, for each worker after the first, over one process that has all the cores."""
+_TELLING_SECONDS = 10
+"""Until then, the pace of jobs says more about loading than about the work."""
 _SETTLE_SECONDS = 5
 _PATIENCE_SECONDS = 90
 """How long jobs may wait while no worker at all is up."""
@@ -68,7 +75,8 @@ class Pool:
     """Workers that take jobs from one queue. A single local worker is the calling process itself, without Ray.
 
     Ray starts with the first job, so a pool that is never used costs nothing. With `workers=None`, the count
-    follows from the machine or the cluster. With `costs`, largest first, there is at most one worker for each, and
+    follows from the machine or the cluster, and the calling process works alone until Ray would repay its start.
+    With `costs`, largest first, there is at most one worker for each, and
     GPUs that must be shared are dealt out by them.
     """
 
@@ -77,9 +85,9 @@ class Pool:
             raise F2FError(f"--workers must be 1 or more, not {workers}.")
         if costs:
             workers = min(workers or len(costs), len(costs))
-        self.workers = workers or (0 if address else default_workers())
+        self._may_grow = not (workers or address or ray_is_running() or torch.cuda.device_count() > 1)
+        self.workers = workers or (0 if address else 1 if self._may_grow else default_workers())
         self.on_cluster = address is not None
-        self._inline = self.workers == 1 and not address
         self._address, self._costs, self._stack = address, costs, ExitStack()
         self._queue: deque[_Job] = deque()
         self._actors: dict[int, Any] = {}  # by seat
@@ -93,6 +101,15 @@ class Pool:
     def __exit__(self, *_: object) -> None:
         self._stack.close()
 
+    @property
+    def _inline(self) -> bool:
+        return self.workers == 1 and not self.on_cluster
+
+    def expect(self, seconds: float) -> None:
+        """Say how long the work that is left would take the calling process. That may raise `workers`."""
+        if self._may_grow and seconds / (1 + _GAIN_PER_WORKER * (default_workers() - 1)) + _START_SECONDS < seconds:
+            self.workers = default_workers()
+
     def submit(self, key: Hashable, function: Callable[..., object], *args: object, seat: int | None = None) -> None:
         """Queue a job for any worker, or for the one numbered `seat`."""
         self._queue.append(_Job(key, function, args, seat))
@@ -102,7 +119,7 @@ class Pool:
 
         A job that raised an `F2FError` gives that error as its value, but a `StorageError` ends everything.
         """
-        for job, value in self._here() if self._inline else self._on_workers():
+        for job, value in chain(self._here(), self._on_workers()):
             if isinstance(value, StorageError):
                 raise value
             yield job.key, value
@@ -159,9 +176,12 @@ class Pool:
         return free
 
     def _here(self) -> Iterator[tuple[_Job, object]]:
-        while self._queue:
-            job = self._queue.popleft()
+        started, done = time.monotonic(), 0
+        while self._queue and self._inline:
+            job, done = self._queue.popleft(), done + 1
             yield job, _attempt(job.function, job.args)
+            if (spent := time.monotonic() - started) > _TELLING_SECONDS:
+                self.expect(spent / done * len(self._queue))
 
     def _on_workers(self) -> Iterator[tuple[_Job, object]]:
         last_up = time.monotonic()

@@ -8,6 +8,7 @@ import logging
 import os
 import secrets
 import socket
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -36,6 +37,10 @@ _EMBEDDED = {
 _OBJECT_STORE_BYTES = 80 << 20
 """About Ray's least. Features travel through the store on disk, never through Ray."""
 _CONNECT_SECONDS = 5
+
+
+def ray_is_running() -> bool:
+    return "ray" in sys.modules and sys.modules["ray"].is_initialized()
 
 
 @contextmanager

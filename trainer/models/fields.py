@@ -55,9 +55,9 @@ def warp(planes: Tensor, flow: Tensor) -> Tensor:
     return F.grid_sample(planes, grid, padding_mode="border", align_corners=False)
 
 
-def splat(planes: Tensor, flow: Tensor, weight: Tensor) -> Tensor:
-    """Each cell adds its weighted value to the four cells around the place `flow` away. What leaves is lost."""
-    batch, channels, height, width = planes.shape
+def splat(cargo: Sequence[Tensor], flow: Tensor, weight: Tensor) -> list[Tensor]:
+    """Each cell adds its weighted values to the four cells around the place `flow` away. What leaves is lost."""
+    batch, _, height, width = flow.shape
     x, y = targets(flow)
     x, y = x.nan_to_num().clamp(-1, width) + 1, y.nan_to_num().clamp(-1, height) + 1  # a border takes what leaves
     left, top, pitch = x.floor(), y.floor(), width + 3
@@ -68,6 +68,11 @@ def splat(planes: Tensor, flow: Tensor, weight: Tensor) -> Tensor:
     shares = torch.stack([a * b * weight[:, 0] for a in (1 - down, down) for b in (1 - across, across)], -1).flatten()
     # Sorted by where they land, the sums are one gather, which is twice as fast as scattering, and repeatable on a GPU.
     order, counts = places.argsort(stable=True), torch.bincount(places, minlength=batch * (height + 3) * pitch)
-    values = planes.permute(0, 2, 3, 1).reshape(-1, channels)
-    total = F.embedding_bag(order >> 2, values, counts.cumsum(0) - counts, mode="sum", per_sample_weights=shares[order])
-    return total.view(batch, height + 3, pitch, channels)[:, 1:-2, 1:-2].permute(0, 3, 1, 2)
+    cells, starts, shares = order >> 2, counts.cumsum(0) - counts, shares[order]
+
+    def landed(planes: Tensor) -> Tensor:
+        values = planes.permute(0, 2, 3, 1).contiguous().flatten(0, 2)
+        total = F.embedding_bag(cells, values, starts, mode="sum", per_sample_weights=shares)
+        return total.view(batch, height + 3, pitch, -1)[:, 1:-2, 1:-2].permute(0, 3, 1, 2)
+
+    return list(map(landed, cargo))

@@ -18,12 +18,12 @@ _SHARPNESS, _RELUCTANCE, _DAMPING = 8, 0.1, 0.02
 @torch.no_grad()
 def measure(here: Tensor, there: Tensor, level: int) -> Tensor:
     """For each cell of `here`, where it lies in `there` (x, y), and how badly the two match: (batch, 3, h, w)."""
-    scales = {level: torch.cat([here[:, :_CODES], there[:, :_CODES]]).contiguous()}
+    scales = {level: [frame[:, :_CODES].contiguous() for frame in (here, there)]}
     for stride in range(level, max(_SEARCH)):
-        scales[stride + 1] = pooled(scales[stride], 2)
+        scales[stride + 1] = [pooled(frame, 2) for frame in scales[stride]]
     flow = here.new_zeros(len(here), 2, 1, 1)
     for stride in sorted(scales, reverse=True):
-        a, b = scales[stride].chunk(2)
+        a, b = scales[stride]
         flow = 2 * resized(blurred(flow), a.shape[-2:])
         if _SEARCH[stride]:
             flow = flow + _search(a, warp(b, flow), _SEARCH[stride])

@@ -77,7 +77,9 @@ class MotionModel(LevelModel):
 
     def motion_loss(self, steps: Sequence[Step], frames: Tensor, objectness: Tensor) -> Tensor:
         """How unlikely the motion measured in the future frames is, under a Student's t that is the doubt wide."""
-        weight = (0.02 + objectness) * energy(frames[0]).sqrt()
+        cover = resized(blurred(pooled(objectness, 32 >> self.level)), objectness.shape[-2:])
+        # The cells of a small object count for more, since every object counts once when masks are scored.
+        weight = (0.02 + objectness) * energy(frames[0]) / (cover + 0.1).square()
         total = frames.new_zeros(())
         for number, (step, true) in enumerate(zip(steps, travelled(frames, self.level)), start=1):
             assert step.departures is not None
@@ -96,12 +98,9 @@ class MotionModel(LevelModel):
         core = strength**3  # an object's strongest cells say best how it moves
         read = pooled(torch.cat([changes.flatten(1, 2) / self.pool, legs[:, :, 2]], 1) * core, self.pool)
         coarse, mismatch = (read / pooled(core, self.pool)).split([6, 3], 1)
-        looks = [
-            (mismatch + 1e-3).log() / 3 + 1,
-            pooled(strength, self.pool).log(),
-            self.embed(pooled(last, self.pool)),
-        ]
-        plan = self._planned(coarse.unflatten(1, (3, 2)), pooled(strength, self.pool), looks)
+        strength = pooled(strength, self.pool)
+        looks = [(mismatch + 1e-3).log() / 3 + 1, strength.log(), self.embed(pooled(last, self.pool))]
+        plan = self._planned(coarse.unflatten(1, (3, 2)), strength, looks)
         # The network weighs the measured moves, so what it learns holds at any speed and in any direction.
         terms, rest = resized(plan, last.shape[-2:]).split([10, 3], 1)
         factors, paths = terms.unflatten(1, (2, 5, 1)).split([3, 2], 2)
@@ -152,14 +151,13 @@ class MotionModel(LevelModel):
 
     def _carried(self, last: Tensor, departures: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
         """The last frame moved, with the holes that it leaves mended, and the motion that arrives at each cell."""
-        cargo = torch.cat([planes.permute(0, 2, 3, 1) for planes in (last, departures, torch.ones_like(weight))], 3)
-        landed = splat(cargo.permute(0, 3, 1, 2), departures[:, :2], weight)
-        share = 1 / (landed[:, -1:] + _EMPTY)
-        frame, arrivals = (landed[:, :-1] * share).split([last.shape[1], 3], 1)
+        frame, landed = splat([last, F.pad(departures, (0, 0, 0, 0, 0, 1), value=1)], departures[:, :2], weight)
+        share = 1 / (landed[:, 3:] + _EMPTY)
+        frame, arrivals = frame * share, landed[:, :3] * share
         with hardware.autocast():
             hints = [planes.permute(0, 2, 3, 1) for planes in (frame, arrivals[:, 2:].log1p() / 3, _EMPTY / 3 * share)]
             out = self.mend(torch.cat(hints, 3).mul_(3).permute(0, 3, 1, 2))
-        return (0.1 * out[:, 1:]).addcmul(frame, 1 + 0.3 * out[:, :1].float()), arrivals
+        return (frame * (1 + 0.3 * out[:, :1].float())).add_(out[:, 1:].float(), alpha=0.1), arrivals
 
 
 def _lengths(vectors: Tensor) -> Tensor:
