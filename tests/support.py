@@ -104,7 +104,7 @@ def flip_bit(path, at=0.5):
 def write_frames(path, frames, *, codec="libx264", rate=30, pts=None, configure=None, options=None):
     with path.open("wb") as file, av.open(file, "w") as container:
         stream = container.add_stream(codec, rate, options or {})
-        stream.height, stream.width = frames[0].shape[:2]
+        stream.codec_context.height, stream.codec_context.width = frames[0].shape[:2]
         stream.codec_context.gop_size = 12
         if configure:
             configure(stream)

@@ -88,7 +88,11 @@ def drive(tmp_path_factory):
     folder, street = tmp_path_factory.mktemp("drive"), make_street(np.random.default_rng(1), 2)
     pictures, ids = zip(*(render(street, frame / 17, SIZE) for frame in range(24)))
     write_frames(
-        folder / "drive.mkv", pictures, codec="ffv1", rate=17, configure=lambda s: setattr(s, "pix_fmt", "bgr0")
+        folder / "drive.mkv",
+        pictures,
+        codec="ffv1",
+        rate=17,
+        configure=lambda s: setattr(s.codec_context, "pix_fmt", "bgr0"),
     )
     (folder / "frames").mkdir()
     for number, picture in enumerate(pictures, start=1):

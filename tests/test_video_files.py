@@ -37,10 +37,12 @@ def write_bars(path, codec, pixel_format, matrix, full_range, size=(48, 96)):
         )
         plane.update(values.tobytes().ljust(plane.line_size, b"\0") * plane.height)
     frame.colorspace, frame.color_range = matrix, 1 + full_range
+    options = {"libx264": {"preset": "ultrafast"}, "libx265": {"preset": "ultrafast", "x265-params": "log-level=none"}}
     with av.open(path, "w") as container:
-        stream = container.add_stream(codec, 30, {"crf": "4", "x265-params": "log-level=none", "preset": "ultrafast"})
-        stream.height, stream.width, stream.pix_fmt = *size, pixel_format
-        stream.codec_context.colorspace, stream.codec_context.color_range = matrix, 1 + full_range
+        stream = container.add_stream(codec, 30, {"crf": "4"} | options.get(codec, {}))
+        encoder = stream.codec_context
+        encoder.height, encoder.width, encoder.pix_fmt = *size, pixel_format
+        encoder.colorspace, encoder.color_range = matrix, 1 + full_range
         for frame.pts in range(10):
             container.mux(stream.encode(frame))
         container.mux(stream.encode())

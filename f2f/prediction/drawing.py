@@ -69,7 +69,7 @@ def video_writer(path: Path, rate: float) -> Iterator[Callable[[np.ndarray], Non
         def add(pixels: np.ndarray) -> None:
             even = np.pad(pixels, [(0, pixels.shape[0] % 2), (0, pixels.shape[1] % 2), (0, 0)], mode="edge")
             if not stream.codec_context.is_open:
-                stream.height, stream.width = even.shape[:2]
+                stream.codec_context.height, stream.codec_context.width = even.shape[:2]
             container.mux(stream.encode(av.VideoFrame.from_ndarray(even, format="rgb24")))
 
         yield add

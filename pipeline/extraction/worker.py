@@ -50,10 +50,10 @@ def extract_segment(location: str, manifest: Manifest, segment: Segment) -> dict
 
 def seconds_per_pixel(location: str, manifest: Manifest) -> float:
     """Load the detector, ready for the segments to come, and time it."""
-    backbone, frame = _encoder(location, manifest).backbone, np.zeros((*_TIMED_SIZE, 3), np.uint8)
+    encoder, frames = _encoder(location, manifest), np.zeros((2, *_TIMED_SIZE, 3), np.uint8)
     started = time.perf_counter()
-    backbone(frame, manifest.calibration.model_codes)[5].cpu()
-    return (time.perf_counter() - started) / frame[..., 0].size
+    encoder.block(frames, len(frames), _TIMED_SIZE)
+    return (time.perf_counter() - started) / frames[..., 0].size
 
 
 class Encoder:

@@ -34,8 +34,9 @@ class Video(Source):
 
     def _scan(self) -> Timeline:
         with self._open() as (container, stream):
-            check_size((stream.height or 1, stream.width or 1))  # refuse before decoding
-            stream.thread_type = "SLICE"  # threads that take whole frames can lose the mark of a damaged one
+            decoder = stream.codec_context
+            check_size((decoder.height or 1, decoder.width or 1))  # refuse before decoding
+            decoder.thread_type = "SLICE"  # threads that take whole frames can lose the mark of a damaged one
             frames = container.decode(stream)
             first = next(frames, None)
             if first is None:
@@ -96,7 +97,7 @@ class Video(Source):
                 stream = next((stream for stream in container.streams.video if not stream.disposition & cover), None)
                 if stream is None or stream.codec_context is None:
                     raise F2FError("It has no video stream that can be decoded. Pass a video file.")
-                stream.thread_type = "AUTO"
+                stream.codec_context.thread_type = "AUTO"
                 yield container, stream
         except av.FFmpegError as error:
             raise F2FError(f"It cannot be decoded as video ({error.strerror}). {_REMEDY}") from error
