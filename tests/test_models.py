@@ -10,6 +10,7 @@ from f2f.trainer.models.fields import blurred, pooled, splat, squashed, warp
 from f2f.trainer.models.matching import measure, travelled
 from f2f.trainer.models.motion import MotionModel
 from f2f.trainer.models.paper import PaperModel
+from f2f.trainer.models.supervision import Paths
 from f2f.trainer.objective import rollout_loss
 from f2f.trainer.sampling import Batch
 from f2f.trainer.split import split
@@ -99,6 +100,32 @@ def test_a_false_match_in_the_past_is_ignored():
     links = [torch.tensor([x, 0.0, 0.1]).view(1, 3, 1, 1).expand(1, 3, 8, 8) for x in (1, 2, -7)]
     (step,) = MotionModel(8, 2).rollout(list(torch.ones(4, 1, 8, 8, 8)), 1, 1, links)
     assert step.departures[0, 0].mean().item() == pytest.approx(7, abs=0.3)
+
+
+@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("steps", [1, 3, 9])
+def test_varied_paths_are_a_pinhole_cameras_view_of_steady_motion(seed, steps):
+    legs, future = torch.zeros(8, 3, 3, 6, 9).double(), torch.zeros(8, steps, 2, 6, 9).double()
+    legs[:, :, 2] = 0.7
+    varied = Paths(legs, future).varied(torch.zeros(8, 1, 6, 9), np.random.default_rng(seed))
+    places = torch.cat([varied.legs[:, :, :2].cumsum(1).flip(1), varied.future], 1)
+    times = torch.tensor([-3, -2, -1, *range(1, steps + 1)]).double()
+    moving = places.movedim(1, -1)[places[:, 2].abs() > 1e-3]
+    depths = times / moving * moving[:, 2:3].neg()  # as a share of the depth a step before
+    slopes = depths.diff() / times.diff()
+    assert len(moving) and (depths > 0).all()
+    assert torch.allclose(slopes, slopes[:, :1].expand_as(slopes), atol=1e-6)
+    assert torch.equal(varied.legs[:, :, 2], legs[:, :, 2])
+
+
+def test_a_model_that_has_seen_only_still_video_learns_from_varied_motion():
+    def gradient(random):
+        torch.manual_seed(0)
+        model, frames = MotionModel(16, 2), drifting(0.0, 0.0, 7).repeat(1, 4, 1, 1, 1)
+        rollout_loss(model, Batch(frames, torch.ones_like(frames[:, :, :1]), random), 0).backward()
+        return model.out.bias.grad[:3].abs().max()  # of the factors on the three moves
+
+    assert gradient(np.random.default_rng(0)) > 100 * gradient(None)
 
 
 @pytest.mark.parametrize("cells", [(1, 1), (6, 8), (7, 10), (9, 5)])

@@ -20,13 +20,14 @@ def make_optimiser(model: nn.Module, settings: LevelSettings) -> torch.optim.Opt
 def rollout_loss(model: LevelModel, batch: Batch, object_weight: float) -> Tensor:
     """Mean squared error of each forecast and its drafts, summed over the future frames, and the model's own loss."""
     past, future = list(batch.frames[:INPUT_FRAMES]), batch.frames[INPUT_FRAMES:]
-    steps, last = list(model.rollout(past, len(future))), INPUT_FRAMES - 1
+    links = model.links(past)
+    steps = list(model.rollout(past, len(future), links=links))
     errors = [
         share * _error(frame, target[..., ::stride, ::stride], weight[..., ::stride, ::stride])
         for step, target, weight in zip(steps, future, _weights(batch, object_weight))
         for frame, stride, share in [(step.frame, 1, 1.0), *step.drafts]
     ]
-    return torch.stack(errors).sum() + model.motion_loss(steps, batch.frames[last:], batch.objectness[last])
+    return torch.stack(errors).sum() + model.motion_loss(steps, batch, links)
 
 
 @torch.no_grad()

@@ -27,6 +27,8 @@ class Batch(NamedTuple):
     """float32 (time, batch, channels or codes, height, width)."""
     objectness: Tensor
     """float32 (time, batch, 1, height, width), from 0 to 1."""
+    random: np.random.Generator | None = None
+    """For a model's own augmentation, if that is on."""
 
 
 class Sampler:
@@ -60,7 +62,8 @@ class Sampler:
         if self._settings.crop_pixels:
             size = size.clip(max=max(self._settings.crop_pixels >> self._level, 1))
         frames, objectness = zip(*(self._sample(clip, start, size, random) for clip, start in windows))
-        return Batch(torch.stack(frames, 1), torch.stack(objectness, 1).to(self._device))
+        further = random if self._settings.augment else None
+        return Batch(torch.stack(frames, 1), torch.stack(objectness, 1).to(self._device), further)
 
     def _sample(self, clip: str, start: int, size: np.ndarray, random: np.random.Generator) -> tuple[Tensor, Tensor]:
         store, level, stop = self._store, self._level, start + self._length

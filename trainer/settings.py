@@ -37,7 +37,7 @@ class LevelSettings(_Checked):
     crop_pixels: int = Field(ge=0)
     """The side of a training crop, or 0 for whole frames."""
     augment: bool
-    """Whether windows are mirrored and panned at random."""
+    """Whether windows are mirrored and panned, and their paths varied, at random."""
     object_weight: float = Field(ge=0)
     """Added to a cell's weight in the loss, times its objectness."""
     max_gradient: float = Field(ge=0)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from torch import Tensor, nn
 
 from f2f.pipeline.runtime import hardware
+from f2f.trainer.sampling import Batch
 
 
 class Step(NamedTuple):
@@ -32,6 +33,10 @@ class LevelModel(nn.Module):
         """What the model needs to know about two neighbouring frames. A sliding window computes it once."""
         return None
 
+    def links(self, past: list[Tensor]) -> list[Tensor]:
+        """All those within `past`, oldest first."""
+        return []
+
     def rollout(
         self, past: list[Tensor], steps: int, first: int = 1, links: Sequence[Tensor | None] = ()
     ) -> Iterator[Step]:
@@ -50,6 +55,6 @@ class LevelModel(nn.Module):
         """A forecast as a head should see it."""
         return frame
 
-    def motion_loss(self, steps: Sequence[Step], frames: Tensor, objectness: Tensor) -> Tensor | float:
-        """A loss beside the frames' error. `frames` are the last one seen, which `objectness` is of, and the next."""
+    def motion_loss(self, steps: Sequence[Step], batch: Batch, links: Sequence[Tensor]) -> Tensor | float:
+        """A loss beside the frames' error."""
         return 0.0

@@ -1,6 +1,5 @@
 """The default model. It measures how the codes moved, continues that motion, and carries the last frame along."""
 
-import math
 from collections.abc import Iterator, Sequence
 
 import torch
@@ -9,8 +8,10 @@ from torch import Tensor, nn
 
 from f2f.pipeline.runtime import hardware
 from f2f.trainer.models.base import LevelModel, Step
-from f2f.trainer.models.fields import blurred, pooled, resized, slopes, splat, squashed, targets
+from f2f.trainer.models.fields import blurred, pooled, resized, slopes, splat, squashed
 from f2f.trainer.models.matching import energy, followed, measure, travelled
+from f2f.trainer.models.supervision import LEAST_DOUBT, Paths, importance, surprise
+from f2f.trainer.sampling import Batch
 
 _EMBEDDING, _HIDDEN, _MENDER = 8, 32, 24
 _STRIDE = 8
@@ -20,7 +21,7 @@ _SPREADS = {2: 3, 3: 1}
 _CURVED_STEPS = 3
 """Paths run straight after this many steps, which is as far as training sees."""
 _CONTRAST, _SHARPENING = 1.12, 0.4
-_LEAST_DOUBT, _MARGIN_CELLS, _EMPTY = 0.05, 2, 0.01
+_EMPTY, _VARIED_SHARE = 0.01, 0.4
 
 
 class MotionModel(LevelModel):
@@ -53,19 +54,19 @@ class MotionModel(LevelModel):
     def link(self, newer: Tensor, older: Tensor) -> Tensor:
         return measure(newer, older, self.level)
 
+    def links(self, past: list[Tensor]) -> list[Tensor]:
+        return list(self.link(torch.cat(past[1:]), torch.cat(past[:-1])).chunk(len(past) - 1))
+
     def rollout(
         self, past: list[Tensor], steps: int, first: int = 1, links: Sequence[Tensor | None] = ()
     ) -> Iterator[Step]:
-        known = [link for link in links if link is not None]
-        known = known or list(self.link(torch.cat(past[1:]), torch.cat(past[:-1])).chunk(len(past) - 1))
+        known = [link for link in links if link is not None] or self.links(past)
         last, strength = past[-1].contiguous(memory_format=torch.channels_last), energy(past[-1])
-        speed, curve, doubt, growth, front = self._continued(last, strength, torch.stack(followed(known[::-1]), 1))
+        speed, curve, doubt, growth, front = self._continued(last, strength, _legs(known))
         # Where two cells land together, the one in front wins.
         weight = (4 * ((front + self.front(last)) / 2).tanh()).exp() * strength / (1 + strength / 8)
         for step in range(first, steps + 1):
-            curved = min(step, _CURVED_STEPS)
-            flow = step * speed + curved * (2 * step - curved) * curve
-            departures = torch.cat([flow, _LEAST_DOUBT + F.softplus(doubt - 1) * step ** (1 + growth.tanh() / 2)], 1)
+            departures = _departures(step, speed, curve, doubt, growth)
             # The frames' squared error would teach short, safe paths, so only `motion_loss` reaches them.
             frame, arrivals = self._carried(last, departures.detach(), weight)
             yield Step(frame, [], departures, arrivals)
@@ -75,21 +76,18 @@ class MotionModel(LevelModel):
         smooth = F.avg_pool2d(frame, 3, 1, 1, count_include_pad=False)
         return smooth.lerp_(frame, 1 + _SHARPENING).mul_(_CONTRAST)
 
-    def motion_loss(self, steps: Sequence[Step], frames: Tensor, objectness: Tensor) -> Tensor:
-        """How unlikely the motion measured in the future frames is, under a Student's t that is the doubt wide."""
-        cover = resized(blurred(pooled(objectness, 32 >> self.level)), objectness.shape[-2:])
-        # The cells of a small object count for more, since every object counts once when masks are scored.
-        weight = (0.02 + objectness) * energy(frames[0]) / (cover + 0.1).square()
-        total = frames.new_zeros(())
-        for number, (step, true) in enumerate(zip(steps, travelled(frames, self.level)), start=1):
-            assert step.departures is not None
-            flow, doubt = step.departures.split([2, 1], 1)
-            # Cells count if their expected path stays in view. Choosing by the true path would favour slow ones.
-            in_view = _inside(1.3 * flow.detach()) & _inside(-3.5 / number * flow.detach())
-            error = (flow - true).square().sum(1, keepdim=True) + 1e-3
-            surprise = (error / (2 * doubt.square())).log1p() + (doubt.log() - math.log(_LEAST_DOUBT))
-            total = total + (surprise * weight * in_view).mean() / weight.mean()
-        return total
+    def motion_loss(self, steps: Sequence[Step], batch: Batch, links: Sequence[Tensor]) -> Tensor:
+        """How far the paths are from the motion measured in the future frames, as it is and varied."""
+        last, objectness = batch.frames[len(links)], batch.objectness[len(links)]
+        future = travelled(batch.frames[len(links) :], self.level).transpose(0, 1)
+        weight = importance(last, objectness, self.level)
+        loss = surprise((step.departures for step in steps if step.departures is not None), future, weight)
+        if batch.random is None:
+            return loss
+        legs, future = Paths(_legs(links), future).varied(objectness, batch.random)
+        *course, _ = self._continued(last, energy(last), legs)
+        varied = surprise((_departures(step + 1, *course) for step in range(len(steps))), future, weight)
+        return loss.lerp(varied, _VARIED_SHARE)
 
     def _continued(self, last: Tensor, strength: Tensor, legs: Tensor) -> Sequence[Tensor]:
         """From each cell's last three moves, newest first: its speed, curve, doubt, doubt's growth and frontness."""
@@ -160,6 +158,16 @@ class MotionModel(LevelModel):
         return (frame * (1 + 0.3 * out[:, :1].float())).add_(out[:, 1:].float(), alpha=0.1), arrivals
 
 
+def _legs(links: Sequence[Tensor]) -> Tensor:
+    return torch.stack(followed(links[::-1]), 1)
+
+
+def _departures(step: int, speed: Tensor, curve: Tensor, doubt: Tensor, growth: Tensor) -> Tensor:
+    curved = min(step, _CURVED_STEPS)
+    flow = step * speed + curved * (2 * step - curved) * curve
+    return torch.cat([flow, LEAST_DOUBT + F.softplus(doubt - 1) * step ** (1 + growth.tanh() / 2)], 1)
+
+
 def _lengths(vectors: Tensor) -> Tensor:
     return torch.hypot(*vectors.unbind(2))
 
@@ -168,9 +176,3 @@ def _surroundings(planes: Tensor, weight: Tensor) -> Tensor:
     """A weighted mean over some ten cells to each side."""
     sums = blurred(blurred(pooled(torch.cat([planes * weight, weight], 1), 4)))
     return resized(sums[:, :-1] / sums[:, -1:], planes.shape[-2:])
-
-
-def _inside(flow: Tensor) -> Tensor:
-    (x, y), (height, width) = targets(flow), flow.shape[-2:]
-    margin = min(_MARGIN_CELLS, min(height, width) / 16)
-    return ((x > margin) & (x < width - 1 - margin) & (y > margin) & (y < height - 1 - margin))[:, None]
