@@ -84,7 +84,8 @@ class Pool:
         if workers is not None and workers < 1:
             raise F2FError(f"--workers must be 1 or more, not {workers}.")
         if costs:
-            workers = min(workers or len(costs), len(costs))
+            one_core = hardware.cores() == 1 and not (address or ray_is_running() or torch.cuda.is_available())
+            workers = min(workers or (1 if one_core else len(costs)), len(costs))
         self._may_grow = not (workers or address or ray_is_running() or torch.cuda.device_count() > 1)
         self.workers = workers or (0 if address else 1 if self._may_grow else default_workers())
         self.on_cluster = address is not None
