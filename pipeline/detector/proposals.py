@@ -43,9 +43,12 @@ class InStrips(nn.Module):
         return tuple(map(list, zip(*map(self._level, maps))))
 
     def _level(self, planes: Tensor) -> list[Tensor]:
-        rows, strips = max(_CELLS_AT_ONCE[planes.device.type] // planes.shape[3], 8), []
+        """Strips are copied out at once. Kept, each would pin a hidden layer's worth of freed heap."""
+        rows, wholes = max(_CELLS_AT_ONCE[planes.device.type] // planes.shape[3], 8), list[Tensor]()
         for top in range(0, planes.shape[2], rows):
             above = min(top, self.overlap)
-            outputs = self.inner([planes[:, :, top - above : top + rows + self.overlap]])
-            strips.append([output[:, :, above : above + rows] for (output,) in outputs])
-        return [torch.cat(parts, 2) for parts in zip(*strips)]
+            strips = [strip for (strip,) in self.inner([planes[:, :, top - above : top + rows + self.overlap]])]
+            wholes = wholes or [strip.new_empty(*strip.shape[:2], *planes.shape[2:]) for strip in strips]
+            for whole in wholes:
+                whole[:, :, top : top + rows] = strips.pop(0)[:, :, above : above + rows]
+        return wholes
