@@ -3,10 +3,12 @@
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import time
 from fractions import Fraction
+from functools import partial
 from pathlib import Path
 
 import av
@@ -53,7 +55,8 @@ def cli_json(*args, **options):
 def start_cli(*args, prefix=(), **options):
     command = [*prefix, *F2F, *map(str, args)]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    return psutil.Popen(command, text=True, start_new_session=True, **pipes, **options)
+    heeding = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a shell's background job ignores it
+    return psutil.Popen(command, text=True, start_new_session=True, preexec_fn=heeding, **pipes, **options)
 
 
 def wait_for(condition, process=None, seconds=180):

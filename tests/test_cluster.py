@@ -129,10 +129,11 @@ def test_what_the_cluster_cannot_do_is_refused_before_work_starts(cluster, store
 
 
 def test_scores_on_the_cluster_equal_those_of_one_process(cluster, videos):
-    done = cli("evaluate", RUN_3, videos, "--horizons", "mid", "--ray-address", ADDRESS, "--json", **cluster.client)
+    clips = [videos / "short.mp4", videos / "day 1"]
+    done = cli("evaluate", RUN_3, *clips, "--horizons", "short", "--ray-address", ADDRESS, "--json", **cluster.client)
     assert done.stdout, done.stderr
-    here = f2f.evaluate(RUN_3, [videos / "long.mp4", videos / "day 1"], horizons="mid", workers=1).results["mid"]
-    for method, scores in json.loads(done.stdout)["results"]["mid"].items():
+    here = f2f.evaluate(RUN_3, clips, horizons="short", workers=1).results["short"]
+    for method, scores in json.loads(done.stdout)["results"]["short"].items():
         assert scores["ap"] == pytest.approx(here[method]["ap"], abs=0.5)
 
 

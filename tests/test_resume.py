@@ -38,6 +38,7 @@ def test_after_signals_to_the_driver(store, tmp_path, unbroken):
         children = process.children(recursive=True)
         (os.killpg if number == signal.SIGINT else os.kill)(process.pid, number)
         assert "Traceback" not in process.communicate(timeout=60)[1]
+        assert process.returncode
         assert_gone(children, killed=number == signal.SIGKILL)
     report = cli_json("train", store, "--run", tmp_path, *OPTIONS)
     assert 0 < report["levels"]["p2"]["resumed_from_step"] < 120
