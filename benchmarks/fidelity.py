@@ -8,43 +8,40 @@ import typer
 from common import f2f_command, frames_of, report, stock_input, stock_model
 
 import f2f
-from f2f.pipeline.calibration.trial import LIGHT_HEAD
+from f2f.pipeline.calibration.agreement import LIGHT_HEAD, Outcome, sure_objects
 from f2f.pipeline.detector.head import Head
 from f2f.pipeline.detector.instances import Instance, Instances, Mask
-from f2f.pipeline.detector.scoring import Truth, average_precision, match
 from f2f.pipeline.detector.weights import Weights
 from f2f.storage.layout import LEVELS
 
 
 @torch.no_grad()
-def main(calibrated_store: Path, videos: Path, detector: Path, quality: str = "standard") -> None:
+def main(calibrated_store: Path, videos: Path, detector: Path, quality: str = "standard", every: int = 1) -> None:
+    """`every` compares only every Nth stored frame."""
     limits = {f"rpn_{when}_nms_top_n_test": LIGHT_HEAD["proposals"] for when in ("pre", "post")}
     stock = stock_model(
         detector, box_score_thresh=LIGHT_HEAD["min_score"], box_detections_per_img=LIGHT_HEAD["detections"], **limits
     )
     with tempfile.TemporaryDirectory() as folder:
         f2f_command("extract", videos, "--store", folder, "--like", calibrated_store, "--quality", quality)
-        store, about, matches = f2f.FeatureStore.open(folder), f2f.store.info(folder), []
+        store, about, figures, pairs = f2f.FeatureStore.open(folder), f2f.store.info(folder), {}, []
         head = Head(Weights.of_store(store.header), limits=LIGHT_HEAD)
         for clip in store.clips:
-            for index, frame in frames_of(videos / f"{clip}.mp4", store.frames(clip)[1]):
+            first = len(pairs)
+            for index, frame in frames_of(videos / f"{clip}.mp4", every * store.frames(clip)[1]):
                 (found,) = stock(stock_input(stock, frame))
-                masks = (found["masks"][:, 0] > 0.5).cpu().numpy()
+                masks, labels = (found["masks"][:, 0] > 0.5).cpu().numpy(), found["labels"].tolist()
                 objects = (
-                    Instance(0, "", float(s), (0, 0, 0, 0), Mask.from_full(m)) for s, m in zip(found["scores"], masks)
+                    Instance.around(label, head.classes[label], float(score), Mask.from_full(mask))
+                    for label, score, mask in zip(labels, found["scores"], masks)
                 )
-                truth = Truth.from_detections(Instances(frame.shape[:2], tuple(objects)))
                 pyramid = {level: store.read(clip, index, level)[None] for level in LEVELS}
-                matches.append(match(head(pyramid, frame.shape[:2]), truth))
-    curve = average_precision(matches)
-    report(
-        frames=about.frames,
-        objects=sum(frame.objects for frame in matches),
-        megabytes=about.bytes / 1e6,
-        times_smaller_than_float32=about.ratio,
-        agreement_ap50=curve[0],
-        agreement_ap=curve.mean(),
-    )
+                pairs.append((head(pyramid, frame.shape[:2]), Instances.of(frame.shape[:2], objects)))
+            ours, theirs = zip(*pairs[first:])
+            if sure_objects(theirs):
+                figures[clip] = f"{Outcome.of(ours, theirs).agreement}; recorded {store.record(clip).agreement}"
+    pooled = Outcome.of(*zip(*pairs)).agreement
+    report(**figures, all=pooled, megabytes=about.bytes / 1e6, times_smaller_than_float32=about.ratio)
 
 
 if __name__ == "__main__":

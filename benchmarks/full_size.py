@@ -13,7 +13,7 @@ from PIL import Image
 import f2f
 from f2f.pipeline.extraction.worker import Encoder
 from f2f.pipeline.runtime import hardware
-from f2f.pipeline.sources.source import resized
+from f2f.pipeline.sources.sizes import resized
 from f2f.pipeline.sources.stills import read_image
 from f2f.storage.files import Folder
 from f2f.storage.writer import write_block

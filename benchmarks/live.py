@@ -81,7 +81,7 @@ class Scene:
         links = [forecaster.link(seen[at + 1], seen[at]) for at in range(2)]
 
         def steps(count: int) -> object:
-            return list(forecaster.rollout(seen, count, 1, [*links, forecaster.link(seen[3], seen[2])]))
+            return list(forecaster.rollout(seen, range(1, count + 1), [*links, forecaster.link(seen[3], seen[2])]))
 
         return {
             "head, torchvision's, s": seconds(self.stock_head, 1),
@@ -90,7 +90,7 @@ class Scene:
             "whole frame, torchvision's, s": seconds(lambda: self.stock(stock_input(self.stock, self.frames[3])), 1),
             "streamed frame to three steps and masks, ms": 1000 * seconds(push),
             "one step of the paper's network, s": self.paper_step(),
-            "one step, nothing measured yet, ms": 1000 * seconds(lambda: list(forecaster.rollout(seen, 1))),
+            "one step, nothing measured yet, ms": 1000 * seconds(lambda: list(forecaster.rollout(seen, [1]))),
             "one step, in a stream, ms": 1000 * seconds(lambda: steps(1)),
             "each of three steps, in a stream, ms": 1000 * seconds(lambda: steps(3)) / 3,
         }

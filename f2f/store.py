@@ -13,7 +13,7 @@ from f2f.storage import integrity, layout
 from f2f.storage.arrays import clip_bytes
 from f2f.storage.catalog import Catalog
 from f2f.storage.errors import F2FError
-from f2f.storage.files import open_files
+from f2f.storage.files import local_path, open_files, sole_writer
 
 PathLike = str | os.PathLike[str]
 
@@ -31,6 +31,10 @@ class StoreInfo:
     codec: str
     quality: str
     agreement: dict[str, Any] | None
+    """That of the calibration."""
+    clip_agreement: dict[str, dict[str, Any] | None]
+    """By clip; None where the frames that were checked held no object, or none was checked."""
+    cuts: int
     channels: int
     model_codes: int
     sampling: dict[str, Any]
@@ -53,7 +57,12 @@ def info(store: PathLike) -> StoreInfo:
     cells = sum(
         len(clip.frames) * math.prod(layout.grid(clip.size, level)) for clip in clips for level in layout.LEVELS
     )
-    shared = [layout.ROOT, *catalog.files.walk(layout.BASIS), f"{layout.CLIPS}/zarr.json"]
+    shared = [
+        layout.ROOT,
+        *catalog.files.walk(layout.BASIS),
+        *catalog.files.walk(layout.BACKUP),
+        f"{layout.CLIPS}/zarr.json",
+    ]
     size = sum(len(catalog.files.read(key) or b"") for key in shared) + sum(
         clip_bytes(manifest, clip) for clip in clips
     )
@@ -68,9 +77,11 @@ def info(store: PathLike) -> StoreInfo:
         codec="auto" if calibration.setting else "float16",
         quality=manifest.quality,
         agreement=calibration.agreement.model_dump() if calibration.agreement else None,
+        clip_agreement={clip.name: clip.agreement.model_dump() if clip.agreement else None for clip in clips},
+        cuts=sum(len(clip.shots) - 1 for clip in clips),
         channels=manifest.channels,
         model_codes=calibration.model_codes,
-        sampling=manifest.sampling.model_dump(),
+        sampling={"input_size": "native"} | manifest.sampling.model_dump(mode="json"),
         detector=manifest.detector,
     )
 
@@ -91,10 +102,10 @@ def export(store: PathLike, out: PathLike, *, features: bool = False, overwrite:
     from f2f.storage.hdf5 import export_store
     from f2f.storage.store import FeatureStore
 
-    source, path = FeatureStore.open(store), Path(out).expanduser().absolute()
-    if path.exists() and not overwrite:
-        raise F2FError(f"{path} exists. Pass another name, or --overwrite.")
-    with progress("Exporting frames", sum(len(source.frames(clip)) for clip in source.clips)) as advance:
+    source, path = FeatureStore.open(store), local_path(out)
+    with sole_writer(path), progress("Exporting frames", sum(map(len, map(source.frames, source.clips)))) as advance:
+        if path.exists() and not overwrite:
+            raise F2FError(f"{path} exists. Pass another name, or --overwrite.")
         export_store(source, path, features=features, advance=advance)
     return path
 
@@ -103,7 +114,7 @@ def import_(file: PathLike, store: PathLike) -> StoreInfo:
     """Make a store from a file that `export` wrote."""
     from f2f.storage.hdf5 import exported_frames, import_store
 
-    path = Path(file).expanduser()
+    path = local_path(file)
     with progress("Importing frames", exported_frames(path)) as advance:
         import_store(path, open_files(store), advance)
     return info(store)

@@ -30,6 +30,10 @@ _patterns = torch.kron(_cosines, _cosines)
 _steps = 1 + _TILT * (_index[:, None] + _index).reshape(-1, 1)
 
 
+class RangeError(F2FError):
+    """Codes are too large for the stored integers at the step that was asked for."""
+
+
 def patterns(level: int) -> Tensor:
     """What one unit of each coefficient adds to a tile at a step of 1: float32 (16 coefficients, 16 cells)."""
     return (_patterns * _steps * _LEVEL_STEP[level]).float()
@@ -46,12 +50,17 @@ def quantise(codes: Tensor, level: int, step: float, near: Tensor | None = None)
     forward = (_patterns / (_steps * _LEVEL_STEP[level] * step)).to(codes)
     exact = (forward @ tiles.reshape(TILE * TILE, -1)).view(-1, *tiles.shape[2:])
     if not max(abs(extreme) for extreme in exact.aminmax()) < _LARGEST:  # NaN fails the comparison too
-        raise F2FError("Its features lie far outside the store's calibration. Extract it into a store of its own.")
+        raise RangeError("Its features lie far outside the store's calibration. Extract it into a store of its own.")
     stride = torch.ones(1).to(codes)
     if near is not None:
         stride = _BACKGROUND - (_BACKGROUND - 1) * F.max_pool2d(near[None].to(codes), TILE, ceil_mode=True)
     exact /= stride
     return exact.add_(exact.sign(), alpha=-_DEAD_ZONE).round_().mul_(stride).add_(ZERO).to(torch.int16)
+
+
+def finest_step(codes: Tensor, level: int) -> float:
+    """One at which `quantise` can still hold these codes. No coefficient is larger than its tile's norm."""
+    return TILE * float(F.avg_pool2d(codes.square(), TILE, ceil_mode=True).max().sqrt()) / _LEVEL_STEP[level] / _LARGEST
 
 
 def dequantise(integers: Tensor, level: int, step: Tensor) -> Tensor:

@@ -19,9 +19,8 @@ class Windows(Dataset[dict[str, Any]]):
 
     def __init__(self, store: FeatureStore, length: int, levels: Sequence[int], codes: int | None) -> None:
         self._store, self._length, self._levels, self._codes = store, length, levels, codes
-        self._clips = store.clips
-        counts = (max(len(store.record(clip).frames) - length + 1, 0) for clip in self._clips)
-        self._firsts = list(accumulate(counts, initial=0))
+        self._shots = [(clip, shot) for clip in store.clips for shot in store.record(clip).shots]
+        self._firsts = list(accumulate((max(len(shot) - length + 1, 0) for _, shot in self._shots), initial=0))
 
     def __len__(self) -> int:
         return self._firsts[-1]
@@ -29,7 +28,8 @@ class Windows(Dataset[dict[str, Any]]):
     def __getitem__(self, index: int) -> dict[str, Any]:
         index = range(len(self))[index]
         number = bisect_right(self._firsts, index) - 1
-        store, clip, start = self._store, self._clips[number], index - self._firsts[number]
+        store, (clip, shot) = self._store, self._shots[number]
+        start = shot[index - self._firsts[number]]
         stop = start + self._length
         item: dict[str, Any] = {"clip": clip, "frames": torch.tensor(store.record(clip).frames[start:stop])}
         for level in self._levels:

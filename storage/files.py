@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 import fcntl
+import hashlib
 import os
+import re
 import secrets
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
-from typing import Protocol
+from typing import IO, Protocol
 
 from f2f.storage.errors import F2FError, StorageError
 
 LOCK = "writer.lock"
 PARTIAL = ".partial"
+_URL = re.compile(r"([a-z][a-z0-9+.-]+):/", re.IGNORECASE)
+"""With one slash, since `pathlib` makes that of two."""
 
 
 class Files(Protocol):
@@ -46,9 +50,17 @@ def open_files(location: str | os.PathLike[str]) -> Files:
         from f2f.storage.s3 import Bucket
 
         return Bucket(text)
-    if "://" in text:
-        raise F2FError(f"{text} is neither a folder nor an s3:// URL, which are the places where f2f keeps data.")
     return Folder(text)
+
+
+def local_path(given: str | os.PathLike[str]) -> Path:
+    """A path that a user gave, made absolute. A URL is refused, and any password in it is not repeated."""
+    if _URL.match(text := os.fspath(given)):
+        raise F2FError(
+            f"{re.sub(r'(?<=/)[^/]*@|[?].*', '', text)} is a URL, and a local path is needed here. "
+            "Only a store can be at a URL, given as the text s3://BUCKET/PREFIX. Copy the files, or mount their place."
+        )
+    return Path(text).expanduser().absolute()
 
 
 def busy(location: str) -> F2FError:
@@ -58,7 +70,7 @@ def busy(location: str) -> F2FError:
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A temporary path to write to. It takes `path`'s place, durably, if the block ends without an error."""
-    partial = path.with_name(f".{secrets.token_hex(8)}{PARTIAL}")
+    partial = path.with_name(f"{_tag(path)}-{secrets.token_hex(8)}{PARTIAL}")
     try:
         with explained("write", path):
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -71,11 +83,57 @@ def replacing(path: Path) -> Iterator[Path]:
             partial.unlink()
 
 
+@contextmanager
+def sole_writer(path: Path, name: object = None) -> Iterator[None]:
+    """Become the only writer of one file, or raise. What a writer that was killed left of it is deleted.
+
+    `name` is what an error calls it, if not its path.
+    """
+    lock = path.with_name(f"{_tag(path)}.lock")
+    with _locked(lock, str(name or path)) as file:
+        try:
+            ours = os.path.samestat(lock.stat(), os.fstat(file.fileno()))
+        except FileNotFoundError:
+            ours = False
+        if not ours:  # its last holder deleted it just as it was opened
+            raise busy(str(name or path))
+        try:
+            discard_partials(path)
+            yield
+        finally:
+            lock.unlink(missing_ok=True)
+
+
+def discard_partials(path: Path) -> None:
+    """Only for the sole writer of `path`."""
+    with explained("delete", path.parent):
+        for partial in path.parent.glob(f"{_tag(path)}-*{PARTIAL}"):
+            partial.unlink()
+
+
+def _tag(path: Path) -> str:
+    """What the hidden files that serve a file start with. Its own name may leave no room for more."""
+    return f".f2f-{hashlib.sha256(os.fsencode(path.name)).hexdigest()[:8]}"
+
+
+@contextmanager
+def _locked(lock: Path, guarded: str) -> Iterator[IO[str]]:
+    with explained("write", lock.parent):
+        lock.parent.mkdir(parents=True, exist_ok=True)
+        file = lock.open("a")
+    with file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise busy(guarded) from None
+        yield file
+
+
 class Folder:
     """Files on a local or mounted disk."""
 
     def __init__(self, location: str | os.PathLike[str]) -> None:
-        self.path = Path(location).expanduser().absolute()
+        self.path = local_path(location)
         self.location = str(self.path)
 
     def read(self, key: str) -> bytes | None:
@@ -110,15 +168,13 @@ class Folder:
 
     @contextmanager
     def lock(self) -> Iterator[None]:
-        with explained("write", self.path):
-            self.path.mkdir(parents=True, exist_ok=True)
-            file = (self.path / LOCK).open("a")
-        with file:
-            try:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise busy(self.location) from None
+        with _locked(self.path / LOCK, self.location):
             yield
+
+    def sweep(self, folder: str = "") -> None:
+        """Delete the half-written files of writers that were killed. Only for the holder of the lock."""
+        for key in [key for key in self.walk(folder) if key.endswith(PARTIAL) and Path(key).name.startswith(".")]:
+            self.delete(key)
 
 
 def holds_other_files(files: Files, ours: Sequence[str]) -> bool:

@@ -24,7 +24,8 @@ _FILTERS = {"compression": "gzip", "compression_opts": 1, "shuffle": True, "flet
 
 def export_store(store: FeatureStore, path: Path, *, features: bool, advance: Callable[[int], None]) -> None:
     """Write the stored arrays and, with `features`, each level decoded to float16 as well."""
-    with replacing(path) as partial, h5py.File(partial, "w") as file:
+    # HDF5 crashes when it cannot write a cached chunk as it closes, so on a full disk none may be cached.
+    with replacing(path) as partial, partial.open("w+b") as raw, h5py.File(raw, "w", rdcc_nbytes=0) as file:
         file.attrs["f2f"] = to_json(store.manifest.sealed()).decode()
         file["detector"] = np.frombuffer(store.header.detector(), np.uint8)
         for name, values in vars(store.header.basis).items():
@@ -65,11 +66,11 @@ def import_store(path: Path, files: Files, advance: Callable[[int], None]) -> No
         detector = file["detector"][()].tobytes()
         if (basis.digest, sha256(detector)) != (manifest.basis, manifest.detector_file):
             raise DamagedError("its basis or its detector fails its checksum")
-        exists = files.read(layout.ROOT) is not None
+        exists = Header.is_at(files)
         if Header.open(files).manifest != manifest if exists else holds_other_files(files, layout.BEFORE_ROOT):
             raise F2FError(f"{files.location} holds something other than the store in {path}. Import to a new folder.")
         with files.lock():
-            header = Header.open(files) if exists else Header.create(files, manifest, basis, detector)
+            header = Header.create(files, manifest, basis, detector)
             present, added = set(FeatureStore(header).clips), []
             for node in file[layout.CLIPS].values():
                 clip = Clip.unsealed(parse(node["record"][()], node.name), node.name)
@@ -89,7 +90,7 @@ def _import_clip(header: Header, clip: Clip, node: h5py.Group) -> Clip:
         arrays = {name: node[name][start:stop] for name in layout.ARRAYS}
         if setting:
             arrays |= {f"p{level}": arrays[f"p{level}"][:, :, : setting.codes] for level in layout.LEVELS}
-        blocks[number] = write_block(header, clip.folder, clip.size, number, setting, arrays)
+        blocks[number] = write_block(header, clip.folder, clip.size, number, clip.blocks[number], arrays)
     return commit_clip(header, clip, blocks)
 
 

@@ -8,7 +8,7 @@ from f2f.storage import layout
 from f2f.storage.arrays import clip_metadata, shard_keys
 from f2f.storage.catalog import Catalog
 from f2f.storage.errors import DamagedError
-from f2f.storage.header import Header, shared_nodes
+from f2f.storage.header import Header, shared_files
 from f2f.storage.records import Block, Clip, folder_stem, parse, sha256
 
 
@@ -33,24 +33,31 @@ def check_header(header: Header) -> Iterator[Damage]:
     except DamagedError:
         yield Damage(layout.DETECTOR, "is missing or altered")
     try:
-        nodes = shared_nodes(header.basis)
+        nodes = shared_files(header.manifest, header.basis)
     except DamagedError:
         yield Damage(layout.BASIS, "is missing or altered")
     else:
+        if header.manifest.version == 1:  # its root has no backup to be compared with, and has passed its checksum
+            del nodes[layout.ROOT]
         yield from _check_files(header, nodes)
 
 
-def repair_header(header: Header, detector: Callable[[], bytes] | None) -> None:
-    """Write again what can be derived, and the detector if the same one is at hand. Other damage is raised."""
+def repair_header(header: Header, detector: Callable[[], bytes] | None) -> Header:
+    """Write again what can be derived or copied, in today's format, and the detector if the same one is at hand.
+
+    Other damage is raised.
+    """
     try:
         header.detector()
     except DamagedError:
         if not detector or sha256(data := detector()) != header.manifest.detector_file:
             raise
         header.files.write(layout.DETECTOR, data)
-    nodes = shared_nodes(header.basis)
+    manifest = header.manifest.model_copy(update={"version": layout.FORMAT_VERSION})
+    nodes = shared_files(manifest, header.basis)
     for damage in _check_files(header, nodes):
         header.files.write(damage.file, nodes[damage.file])
+    return Header(header.files, manifest)
 
 
 def check_clip(catalog: Catalog, name: str) -> Iterator[Damage]:

@@ -1,6 +1,6 @@
 """Where things lie in a store, and the shapes of its arrays. `docs/store-format.md` describes the same in prose."""
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 LEVELS = (2, 3, 4, 5)
 """Pyramid levels, by log2 of their stride in pixels."""
@@ -10,6 +10,8 @@ INPUT_FRAMES = 4
 """A forecast is made from this many frames, a step apart. A stored clip has at least one more."""
 BLOCK_FRAMES = 8
 """Frames in a block: the unit that is coded alike, written, checked and repaired."""
+SPAN_BLOCKS = 64
+"""Blocks in a span: the stretch of a clip whose masks are checked together."""
 TILE = 4
 """Cells along each side of the squares that the cosine transform works on."""
 ZERO = 128
@@ -22,7 +24,10 @@ BASIS = "basis"
 INDEX = "index"
 CLIPS = "clips"
 OBJECTNESS = "objectness"
-BEFORE_ROOT = (DETECTOR, BASIS, CLIPS)
+BACKUP = "backup"
+BACKUP_ROOT, BACKUP_BASIS = f"{BACKUP}/root.json", f"{BACKUP}/basis.bin"
+"""Second copies of the two things that cannot be computed again."""
+BEFORE_ROOT = (DETECTOR, BASIS, CLIPS, BACKUP)
 """What is written before the root makes a place a store."""
 ARRAYS = (*(f"p{level}" for level in LEVELS), OBJECTNESS)
 

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import hashlib
 import json
+from bisect import bisect_left
+from collections.abc import Sequence
+from itertools import pairwise, starmap
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
@@ -13,6 +16,11 @@ from f2f.storage.errors import DamagedError, F2FError
 
 Codec = Literal["auto", "float16"]
 Quality = Literal["small", "standard", "high"]
+
+
+def added() -> Any:
+    """A field that an earlier format lacks. While None it is not written, so that format's records stay the same."""
+    return Field(default=None, exclude_if=lambda value: value is None)
 
 
 def sha256(data: bytes | str) -> str:
@@ -59,11 +67,15 @@ class Record(BaseModel):
 
 
 class Sampling(Record):
-    """Which frames of a source are used, and at what size. Exactly one of the two steps is set."""
+    """Which frames of a source are used, and at what size. With both steps, `frame_step` is for those with no rate."""
 
     frame_step: int | None = None
     step_seconds: float | None = 0.17
     max_size: int = 2048
+    input_size: tuple[int, int] | None = added()
+    """The shorter side that frames are scaled to, and the most for the longer one. None keeps their own size."""
+    resizing: Literal["torchvision", "detectron2"] | None = added()
+    """Whose rounding and filter that scaling follows."""
 
 
 class Setting(Record):
@@ -74,12 +86,20 @@ class Setting(Record):
 
 
 class Agreement(Record):
-    """Masks from stored features against masks from uncompressed ones, on frames that the basis never saw."""
+    """Masks from stored features against masks from uncompressed ones, on a sample of frames. Classes must match."""
 
     ap50: float
     ap: float
     frames: int
     objects: int
+
+    @classmethod
+    def pooled(cls, parts: Sequence[Agreement]) -> Agreement | None:
+        """Weighted by their objects."""
+        if not (objects := sum(part.objects for part in parts)):
+            return None
+        ap50, ap = (round(sum(getattr(x, key) * x.objects for x in parts) / objects, 2) for key in ("ap50", "ap"))
+        return cls(ap50=ap50, ap=ap, frames=sum(part.frames for part in parts), objects=objects)
 
 
 class Calibration(Record):
@@ -116,8 +136,12 @@ class Shard(Record):
 
 class Block(Record):
     setting: Setting | None
-    shards: dict[str, Shard]
+    shards: dict[str, Shard] = Field(default_factory=dict)
     """By array: `p2` to `p5` and `objectness`."""
+    cuts: tuple[int, ...] | None = added()
+    """Those of its frames that start a new shot. None if they were not looked for."""
+    agreement: Agreement | None = added()
+    """In the first block of each span whose masks were checked."""
 
 
 class Source(Record):
@@ -151,6 +175,20 @@ class Clip(Record):
     @property
     def block_count(self) -> int:
         return -(-len(self.frames) // layout.BLOCK_FRAMES)
+
+    @property
+    def shots(self) -> list[range]:
+        """Runs of positions among the stored frames, with no scene cut inside any."""
+        cuts = [bisect_left(self.frames, frame) for block in self.blocks for frame in block.cuts or ()]
+        return list(starmap(range, pairwise([0, *cuts, len(self.frames)])))
+
+    @property
+    def searched_for_cuts(self) -> bool:
+        return all(block.cuts is not None for block in self.blocks)
+
+    @property
+    def agreement(self) -> Agreement | None:
+        return Agreement.pooled([block.agreement for block in self.blocks if block.agreement])
 
     def block_frames(self, block: int) -> tuple[int, ...]:
         return self.frames[block * layout.BLOCK_FRAMES : (block + 1) * layout.BLOCK_FRAMES]

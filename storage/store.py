@@ -43,7 +43,7 @@ class FeatureStore(Catalog):
         return torch.from_numpy(self.stored(clip, layout.OBJECTNESS, position, position + 1)[0]) / 255
 
     def windows(self, length: int = 5, levels: Sequence[int] = layout.LEVELS, codes: int | None = None) -> Windows:
-        """A `torch.utils.data.Dataset` of every run of `length` stored frames.
+        """A `torch.utils.data.Dataset` of every run of `length` stored frames within one shot.
 
         An item maps `"p2"` and so on to float32 (length, channels, height, width), or to the first `codes` codes
         if that is given, and holds `"clip"` and `"frames"` too.

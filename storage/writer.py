@@ -14,7 +14,7 @@ from f2f.storage.arrays import clip_array, clip_metadata
 from f2f.storage.errors import DamagedError
 from f2f.storage.files import PARTIAL
 from f2f.storage.header import Header
-from f2f.storage.records import Block, Clip, Record, Setting, Shard, folder_stem, parse, sha256, to_json
+from f2f.storage.records import Block, Clip, Record, Shard, folder_stem, parse, sha256, to_json
 
 _RECEIPTS = "unfinished"
 
@@ -28,7 +28,7 @@ def write_block(
     folder: str,
     size: tuple[int, int],
     number: int,
-    setting: Setting | None,
+    block: Block,
     arrays: Mapping[str, np.ndarray],
 ) -> Block:
     """Compress and write one block of every array. Any process may, as long as no other has the same block."""
@@ -38,7 +38,7 @@ def write_block(
         data = array.encode(values)
         header.files.write(f"{folder}/{name}/{array.key(number)}", data)
         shards[name] = Shard(bytes=len(data), sha256=sha256(data))
-    return Block(setting=setting, shards=shards)
+    return block.model_copy(update={"shards": shards})
 
 
 def begin_clip(header: Header, clip: Clip) -> dict[int, Block]:

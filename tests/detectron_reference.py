@@ -12,6 +12,10 @@ from detectron2.modeling import build_model
 folder = Path(sys.argv[1])
 config = model_zoo.get_config("Cityscapes/mask_rcnn_R_50_FPN.yaml")
 config.MODEL.DEVICE = "cpu"
+if custom := sys.argv[2] == "custom":
+    config.MODEL.PIXEL_MEAN, config.MODEL.PIXEL_STD = [90.0, 100.0, 140.0], [0.8, 1.0, 1.3]
+    config.MODEL.ANCHOR_GENERATOR.SIZES = [[size, 1.4 * size] for size in (16, 32, 64, 128, 256)]
+    config.MODEL.ANCHOR_GENERATOR.ASPECT_RATIOS = [[0.33, 3.0]]
 torch.manual_seed(0)
 model = build_model(config).eval()
 gains = {
@@ -30,6 +34,8 @@ for name, value in model.state_dict().items():
     else:
         value.normal_(0, 0.1)
 arrays = {name: value.numpy() for name, value in model.state_dict().items()}
+if custom:  # as detectron2 saved them up to its version 0.3
+    arrays |= {name: value.numpy() for name, value in model.named_buffers()}
 (folder / "model_final.pkl").write_bytes(pickle.dumps({"model": arrays, "__author__": "a test"}, protocol=2))
 
 inputs = [{"image": torch.from_numpy(np.load(folder / "frame.npy")[..., ::-1].copy()).permute(2, 0, 1)}]

@@ -17,6 +17,9 @@ import psutil
 import pytest
 import torch
 
+from f2f.showcase.render import render
+from f2f.showcase.world import make_street
+
 ROOT = Path(__file__).parents[1]
 FIXTURES = ROOT / "tests" / "fixtures"
 DETECTOR = FIXTURES / "store-v1" / "detector.safetensors"
@@ -139,3 +142,14 @@ def stock_detect(model, frame):
     model.transform.min_size, model.transform.max_size = (min(frame.shape[:2]),), max(frame.shape[:2])
     with torch.no_grad():
         return model([torch.from_numpy(frame).permute(2, 0, 1) / 255])[0]
+
+
+def drive(seed, frames, rate=17):
+    """Pictures of a drawn street."""
+    street = make_street(np.random.default_rng(seed), 2)
+    return [render(street, frame / rate, SIZE)[0] for frame in range(frames)]
+
+
+def write_cut(path, lengths):
+    """A video of several shots, each of another street and of so many frames."""
+    return write_frames(path, [frame for seed, length in enumerate(lengths) for frame in drive(seed, length)], rate=17)

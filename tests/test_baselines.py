@@ -56,8 +56,8 @@ def test_warp_grows_a_nearing_object_and_its_post_processing_mends_the_cracks():
 
 def test_the_learned_baselines_start_out_as_copying(videos):
     weights, frames = load_weights(DETECTOR), read_frames(videos / "short.mp4")[:4]
-    stacked = Detector(driver._stacked(weights), 2048, torch.float32)(*[frames[0]] * 4)
-    assert (stacked.masks != Detector(weights, 2048, torch.float32)(frames[0]).masks).sum() <= 5
+    stacked = Detector(driver._stacked(weights), Sampling(), torch.float32)(*[frames[0]] * 4)
+    assert (stacked.masks != Detector(weights, Sampling(), torch.float32)(frames[0]).masks).sum() <= 5
     assert np.array_equal(Painter().picture([frame[:33, :47] for frame in frames], 2), frames[3][:33, :47])
     (copied,) = LabelPainter(3).eval().instances([SQUARE] * 4, 2, ("none", "person", "car"))
     assert (copied.name, copied.mask.iou(SQUARE[0].mask)) == ("person", 1)

@@ -65,9 +65,10 @@ def test_torchvisions_second_model(tmp_path):
     not (DETECTRON2 or os.environ.get("CI")), reason="needs DETECTRON2_PYTHON, a Python with detectron2"
 )
 @needs("unshare", "ip")
-def test_detectron2s_cityscapes_model(tmp_path):
+@pytest.mark.parametrize("settings", ["zoo", "custom"])
+def test_detectron2s_cityscapes_model(tmp_path, settings):
     np.save(tmp_path / "frame.npy", FRAME)
-    subprocess.run(offline(DETECTRON2, ROOT / "tests/detectron_reference.py", tmp_path), check=True)
+    subprocess.run(offline(DETECTRON2, ROOT / "tests/detectron_reference.py", tmp_path, settings), check=True)
     weights, expected = load_weights(tmp_path / "model_final.pkl"), np.load(tmp_path / "expected.npz")
     pyramid = Backbone(weights, torch.float32)(FRAME)
     for level in LEVELS:

@@ -37,7 +37,7 @@ def test_the_python_page():
     exec(examples("python.md"), names)
     assert names["masks"].shape[1:] == (128, 256)
     assert names["masks"].any()
-    assert names["forecast"].time == pytest.approx(24 / 17)
+    assert names["forecast"].time == pytest.approx(15 / 17 + 3 * 0.17)
     assert names["batch"]["p4"].shape[1:] == (5, 32, 8, 16)
 
 

@@ -9,7 +9,7 @@ import torch
 from support import DETECTOR, SIZE, cli, read_frames, tree, write_frames
 
 import f2f
-from f2f.pipeline.calibration import search
+from f2f.pipeline.calibration import agreement
 from f2f.pipeline.calibration.spot_check import sufficient_setting
 from f2f.pipeline.detector.backbone import Backbone
 from f2f.pipeline.detector.scout import Sightings
@@ -54,7 +54,7 @@ def test_quality_trades_size_for_agreement(store, videos, tmp_path):
 
 
 def test_agreement_outranks_size(videos, tmp_path, monkeypatch):
-    monkeypatch.setitem(search.TARGETS, "standard", search.Target(101, 101))
+    monkeypatch.setitem(agreement.TARGETS, "standard", agreement.Target(101, 101))
     extract(videos / "day 1", tmp_path / "s", detector=DETECTOR)
     assert f2f.store.info(tmp_path / "s").codec == "float16"
 
@@ -91,7 +91,7 @@ def test_a_clip_that_the_kept_codes_serve_badly_gets_more(store, videos):
     setting = header.manifest.calibration.setting.model_copy(update={"codes": 4})
     calibration = header.manifest.calibration.model_copy(update={"setting": setting, "model_codes": 4})
     codes = Backbone(load_weights(DETECTOR), torch.float32, header.basis)(read_frames(videos / "long.mp4")[0])
-    assert sufficient_setting(codes, Sightings(np.zeros((0, 4)), np.zeros(0), SIZE), calibration).codes > 4
+    assert sufficient_setting(codes, Sightings(np.zeros((0, 4)), np.zeros(0), SIZE), setting, calibration).codes > 4
 
 
 def test_running_again_does_only_what_is_missing(own_store, videos):

@@ -1,10 +1,13 @@
+import shutil
+
 import numpy as np
 import pytest
 import torch
+from PIL import Image, ImageOps
 from support import DETECTOR, SIZE
 
 import f2f
-from f2f.finetuning import loop
+from f2f.finetuning import detector, loop
 from f2f.finetuning.start import starting_weights
 from f2f.labels.cityscapes import find_gt_fine
 from f2f.pipeline.detector.weights import load_weights
@@ -59,6 +62,27 @@ def test_finetuning_resumes_to_the_same_weights_and_overwrites_nothing(world, tm
     assert f2f.finetune(world, tmp_path / "b.safetensors", **options).resumed_from_step == 4
     with pytest.raises(f2f.F2FError, match="exists"):
         f2f.finetune(world, tmp_path / "b.safetensors", detector=DETECTOR, steps=4)
+
+
+@pytest.mark.parametrize("edited", ["gtFine/train/*/*instanceIds.png", "leftImg8bit/train/*/*.png"])
+def test_edited_labels_or_images_never_get_the_old_detector(world, tmp_path, edited):
+    root = shutil.copytree(world, tmp_path / "world", ignore=shutil.ignore_patterns("*_sequence"))
+    f2f.finetune(root, tmp_path / "d.safetensors", detector="small", steps=1)
+    path = min(root.glob(edited))
+    ImageOps.mirror(Image.open(path)).save(path)
+    with pytest.raises(f2f.F2FError, match="not made with these inputs"):
+        f2f.finetune(root, tmp_path / "d.safetensors", detector="small", steps=1)
+
+
+def test_a_detector_is_tuned_at_its_own_size_and_keeps_it(world, tmp_path, monkeypatch):
+    sizes, example, start = set(), detector._example, shutil.copy(DETECTOR, tmp_path / "start.safetensors")
+    monkeypatch.setattr(
+        detector, "_example", lambda x, *rest: sizes.add((x.shape[:2], rest[0].size)) or example(x, *rest)
+    )
+    (tmp_path / "start.toml").write_text("input_size = [64, 200]")
+    f2f.finetune(world, tmp_path / "d.safetensors", detector=start, steps=1)
+    assert sizes == {((64, 128), (64, 128))}
+    assert load_weights(tmp_path / "d.safetensors").architecture.input_size == (64, 200)
 
 
 def test_classes_keep_their_weights_by_name():

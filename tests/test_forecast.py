@@ -40,7 +40,7 @@ def test_predict_resumes_only_the_same_job_and_ends_the_same(videos, tmp_path, m
     monkeypatch.setattr(f2f.Forecaster, "observe", counted)
     with pytest.raises(KeyboardInterrupt):
         f2f.predict(RUN_3, video, tmp_path / "cut")
-    (kept,) = (tmp_path / "cut").iterdir()
+    (kept,) = (tmp_path / "cut").glob(".unfinished*")
     kept.write_bytes(kept.read_bytes()[:-9])  # the fifth forecast was half written
     seen, most = [], None
     f2f.predict(RUN_3, video, tmp_path / "cut", horizon=horizon)

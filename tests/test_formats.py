@@ -2,10 +2,11 @@
 
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
-from support import FIXTURES, RUN, RUN_2, RUN_3, SIZE
+from support import FIXTURES, RUN, RUN_2, RUN_3, SIZE, tree, write_cut
 
 import f2f
 from f2f.showcase.render import render
@@ -57,6 +58,36 @@ def test_a_later_checkpoint_fits_its_versions_model(run):
         opened.files, "p5/checkpoint.safetensors", model, make_optimiser(model, opened.record.settings.p5)
     )
     assert state["step"] == 350
+
+
+def test_extract_upgrades_a_version_1_store_and_keeps_its_features(tmp_path):
+    store, video = shutil.copytree(STORE, tmp_path / "s"), write_cut(tmp_path / "cut.mp4", [21, 21])
+    f2f.extract(video, store, workers=1)
+    upgraded, record = tree(store), f2f.FeatureStore.open(store).record("cut")
+    assert (f2f.store.info(store).version, f2f.store.verify(store).ok) == (2, True)
+    assert {key for key, data in tree(STORE).items() if upgraded[key] != data} == {"zarr.json"}
+
+    blocks = tuple(block.model_copy(update={"cuts": None}) for block in record.blocks)  # as format 1 recorded them
+    (store / "index/cut.json").write_text(json.dumps(record.model_copy(update={"blocks": blocks}).sealed()))
+    assert f2f.store.info(store).cuts == 0
+    assert f2f.extract(video, store, workers=1).frames == 0
+    assert (f2f.store.info(store).cuts, tree(store)) == (1, upgraded)
+
+
+def test_a_version_1_export_comes_back_as_it_was(tmp_path):
+    f2f.store.import_(f2f.store.export(STORE, tmp_path / "s.h5"), tmp_path / "s")
+    assert f2f.FeatureStore.open(tmp_path / "s").manifest == f2f.FeatureStore.open(STORE).manifest
+    assert {**tree(tmp_path / "s"), "zarr.json": 0} == {**tree(STORE), "zarr.json": 0}
+
+
+def test_a_version_3_run_trains_on_and_learns_its_step_time_after_its_store_is_upgraded(videos, tmp_path):
+    store, run = shutil.copytree(STORE, tmp_path / "s"), tmp_path / "run"
+    f2f.train(store, run, init=RUN_3, steps=1, workers=1)
+    opened = Run.open(run)
+    replace(opened, record=opened.record.model_copy(update={"version": 3, "step_seconds": None})).save()
+    f2f.extract(videos / "short.mp4", store, workers=1)
+    assert f2f.train(store, run, steps=2, workers=1).levels["p2"].resumed_from_step == 1
+    assert (Run.open(run).record.version, Run.open(run).sampling.step_seconds) == (4, pytest.approx(3 / 17, abs=1e-3))
 
 
 def test_a_version_1_checkpoint_resumes(tmp_path):

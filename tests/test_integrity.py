@@ -5,6 +5,8 @@ import pytest
 from support import DETECTOR, cli, flip_bit, tree
 
 import f2f
+from f2f.storage.files import Folder
+from f2f.storage.header import Header
 
 HARMS = {
     "missing": lambda path: path.unlink(),
@@ -50,10 +52,29 @@ def test_a_whole_shard_in_the_wrong_place_is_noticed(own_store):
         f2f.FeatureStore.open(own_store).read("long", 24, 3)
 
 
-@pytest.mark.parametrize("key", ["zarr.json", "basis/synthesis/c.0.0"])
-@pytest.mark.parametrize("harm", ["missing", "flipped"])
-def test_a_store_that_lost_its_basis_is_never_read_or_calibrated_anew(own_store, videos, key, harm):
+@pytest.mark.parametrize("key", ["zarr.json", "basis/synthesis/c.0.0", "backup/root.json", "backup/basis.bin"])
+@pytest.mark.parametrize("harm", HARMS)
+def test_the_root_and_the_basis_survive_the_loss_of_either_copy(own_store, store, videos, key, harm):
     HARMS[harm](own_store / key)
+    read, expected = (f2f.FeatureStore.open(path).read("long", 0, 2) for path in (own_store, store))
+    assert read.equal(expected)
+    assert [damage.file for damage in f2f.store.verify(own_store).damage] == [key]
+    assert f2f.extract(videos, own_store, workers=1).frames == 0
+    assert tree(own_store) == tree(store)
+
+
+def test_no_single_byte_of_the_root_matters(own_store):
+    root, expected = (own_store / "zarr.json").read_bytes(), Header.open(Folder(own_store)).manifest
+    for at in range(len(root)):
+        (own_store / "zarr.json").write_bytes(root[:at] + bytes([root[at] ^ 1 << at % 2]) + root[at + 1 :])
+        assert Header.open(Folder(own_store)).manifest == expected
+
+
+@pytest.mark.parametrize("keys", [("zarr.json", "backup/root.json"), ("basis/mean/c.0.0", "backup/basis.bin")])
+@pytest.mark.parametrize("harm", ["missing", "flipped"])
+def test_a_store_that_lost_both_copies_is_never_read_or_calibrated_anew(own_store, videos, keys, harm):
+    for key in keys:
+        HARMS[harm](own_store / key)
     with pytest.raises(f2f.DamagedError, match="Restore it"):
         f2f.FeatureStore.open(own_store).read("long", 0, 2)
     with pytest.raises(f2f.DamagedError, match="Restore it"):

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from support import RUN_3, SIZE, read_frames
+from support import RUN_3, SHARED, SIZE, needs_shared, read_frames, write_frames
 
 import f2f
 from f2f.pipeline.detector.instances import Instance, Instances, Mask
@@ -79,7 +79,7 @@ def test_a_stream_gives_what_predict_gives_from_each_frames_features_once(foreca
         return observation
 
     monkeypatch.setattr(forecaster, "observe", watched)
-    stream = forecaster.stream(every_step=True)
+    stream = forecaster.stream(step_seconds=3 / 17, every_step=True)
     results = {index: stream.push(pixels, 100 + index / 17) for index, pixels in enumerate(frames[:31])}
     assert [index for index, forecasts in results.items() if forecasts] == list(range(9, 31, 3))
     assert (len(seen), sum(reference() is not None for reference in seen)) == (11, 4)
@@ -95,11 +95,11 @@ def test_a_stream_gives_what_predict_gives_from_each_frames_features_once(foreca
 def test_a_stream_picks_frames_a_step_apart_at_any_rate(forecaster, rate, step):
     stream, blank = forecaster.stream(steps=2), np.zeros((33, 47, 3), np.uint8)
     times = {n: item.time for n in range(4 * step + 1) for item in stream.push(blank, n / rate)}
-    assert times == pytest.approx({3 * step: 5 * step / rate, 4 * step: 6 * step / rate})
+    assert times == pytest.approx({n: n / rate + 2 * 0.17 for n in (3 * step, 4 * step)})
 
 
 def test_a_stream_can_forecast_from_every_frame_and_starts_again_after_a_break(forecaster, frames):
-    stream = forecaster.stream(every_frame=True)
+    stream = forecaster.stream(step_seconds=3 / 17, every_frame=True)
     counts = [len(stream.push(pixels, index / 17)) for index, pixels in enumerate(frames[:13])]
     (last,) = stream.push(frames[13], 13 / 17)
     assert (counts[:8], counts[9:]) == ([0] * 8, [1] * 4)
@@ -146,7 +146,7 @@ def test_a_carried_mask_follows_a_zoom_and_a_pan(seed):
         return Mask.from_full(np.hypot((x - 110) / 40, (y - 85) / 25) < 1)
 
     found = Instances((160, 240), (Instance.around(1, "", 0.9, ellipse(x, y)),))
-    ((item, doubt),) = Motion(planes.reshape(3, 40, 4, 60, 4).mean((2, 4)), 4, steps=2).carried(found)
+    ((item, doubt, _),) = Motion(planes.reshape(3, 40, 4, 60, 4).mean((2, 4)), 4, steps=2).carried(found)
     assert item.mask.iou(ellipse((x - 120 - shift[0]) / scale + 120, (y - 80 - shift[1]) / scale + 80)) > 0.96
     assert (doubt, *item.velocity) == pytest.approx([3, *(shift + (scale - 1) * np.array([-10, 5])) / 2], abs=0.2)
 
@@ -159,12 +159,44 @@ def test_hedging_keeps_a_sure_mask_and_raises_the_expected_iou_of_a_doubtful_one
     assert hedge > plain + 0.005
 
 
-def test_blending_joins_twins_and_keeps_what_the_forecast_lost_out_of_pictures():
-    forecast = [Doubted(thing(20, 0.3), 0), Doubted(thing(100, 0.2, label=2), 0)]
-    carried = [Doubted(thing(*args), 2) for args in ((21, 0.9), (100, 0.8), (200, 0.1))]
-    found = confidence.scored(confidence.blended(forecast, carried, 1, (64, 400)), confidence.PRIOR, (64, 400))
-    summary = {(round(item.box[0], -1), item.label, item.present) for item in found}
-    assert (len(found), summary) == (3, {(20, 1, True), (100, 1, False), (100, 2, False)})
+def present(forecast, carried):
+    """The left edges of the objects that are present, to the nearest ten pixels, and how many instances there are."""
+    found = confidence.merged(confidence.blended(forecast, carried, 3, (64, 400)), confidence.PRIOR, (64, 400), 100)
+    return sorted(round(item.box[0], -1) for item in found if item.present), len(found)
+
+
+def test_an_object_that_was_seen_stays_present_however_unsure_its_place():
+    twin, lost, faint = (Doubted(thing(*args), 9) for args in ((21, 0.9), (101, 0.8), (200, 0.1)))
+    assert present([Doubted(thing(20, 0.3), 9)], [twin, lost, faint]) == ([20, 100], 2)
+
+
+def test_an_unsure_forecast_of_what_was_never_seen_is_not_present():
+    assert present([Doubted(thing(20, 0.9), 30)], []) == ([], 1)
+
+
+def test_an_object_that_leaves_or_is_hidden_is_not_present():
+    van = Instance.around(2, "van", 0.99, Mask(10, 90, np.ones((40, 60), bool)))
+    leaving, hidden = Doubted(thing(388), 1, in_view=0.1), Doubted(thing(110), 1)
+    assert present([Doubted(van, 1)], [Doubted(van, 1), leaving, hidden]) == ([90], 3)
+
+
+def test_stacked_duplicates_become_one_and_neighbours_stay_two():
+    part = Instance.around(1, "", 0.7, Mask(20, 100, np.ones((5, 12), bool)))
+    seen = [Doubted(item, 0) for item in (thing(100), thing(101, 0.8), thing(100, 0.6, label=2), part, thing(110))]
+    assert present(seen, seen) == ([100, 110], 4)
+
+
+@needs_shared
+@pytest.mark.slow
+def test_every_pedestrian_in_plain_view_is_in_the_forecast(tmp_path):
+    video, detector = SHARED / "street/val/plaza-3.mp4", SHARED / "detector/street.safetensors"
+    frames = read_frames(video)[27:46:3]
+    write_frames(tmp_path / "walk.mp4", frames, rate=3)
+    f2f.extract(tmp_path / "walk.mp4", tmp_path / "s", detector=detector, workers=1)
+    f2f.train(tmp_path / "s", tmp_path / "run", steps=2, workers=1)
+    forecaster = f2f.Forecaster.load(tmp_path / "run")
+    seen, forecast = forecaster.detect(forecaster.observe(frames[3])), forecaster.predict(frames[:4])[-1]
+    assert [sum(item.present and item.name == "person" for item in found) for found in (seen, forecast)] == [6, 6]
 
 
 def test_the_forecast_beats_optical_flow(world):

@@ -13,7 +13,7 @@ from f2f.trainer.models.paper import PaperModel
 from f2f.trainer.models.supervision import Paths
 from f2f.trainer.objective import rollout_loss
 from f2f.trainer.sampling import Batch
-from f2f.trainer.split import split
+from f2f.trainer.split import Stretch, split
 
 
 def parameters(module):
@@ -74,7 +74,7 @@ def test_an_untrained_model_continues_steady_motion_and_can_skip_to_the_last_ste
     with torch.no_grad():
         steps = list(model.rollout(list(frames[:4]), 5))
         links = [model.link(newer, older) for older, newer in itertools.pairwise(frames[:4])]
-        (last,) = model.rollout(list(frames[:4]), 5, first=5, links=links)
+        (last,) = model.forecast(list(frames[:4]), [5], links)
     for step, true in zip(steps, frames[4:], strict=True):
         assert (step.frame - true)[middle].square().mean() < 0.1 * true.var()
     assert torch.allclose(last.frame, steps[-1].frame, atol=1e-3)
@@ -92,13 +92,13 @@ def test_a_faster_camera_adds_its_own_speed_and_no_more():
         torch.tensor([9, -4, 0.0])[:, None, None],
     )
     with torch.no_grad():
-        still, turning = (next(model.rollout(past, 3, 3, [link - extra] * 3)).departures for extra in (0, pan))
+        still, turning = (next(model.forecast(past, [3], [link - extra] * 3)).departures for extra in (0, pan))
     assert torch.allclose(turning - still, 3 * pan, atol=0.05)
 
 
 def test_a_false_match_in_the_past_is_ignored():
     links = [torch.tensor([x, 0.0, 0.1]).view(1, 3, 1, 1).expand(1, 3, 8, 8) for x in (1, 2, -7)]
-    (step,) = MotionModel(8, 2).rollout(list(torch.ones(4, 1, 8, 8, 8)), 1, 1, links)
+    (step,) = MotionModel(8, 2).rollout(list(torch.ones(4, 1, 8, 8, 8)), 1, links)
     assert step.departures[0, 0].mean().item() == pytest.approx(7, abs=0.3)
 
 
@@ -148,9 +148,21 @@ def test_validation_and_training_share_no_frame_and_lose_none(seed):
     random = np.random.default_rng(seed)
     longest = int(random.choice([8, 30, 300]))
     lengths = {f"clip{n}": int(random.integers(5, longest)) for n in range(random.choice([2, 5, 40]))}
-    training, validation = split(lengths)
+    training, validation = split([Stretch(clip, 0, length) for clip, length in lengths.items()], lambda _: True)
     frames = [(clip, at) for clip, start, stop in training + validation for at in range(start, stop)]
     assert sorted(frames) == sorted((clip, at) for clip, length in lengths.items() for at in range(length))
     assert training
     assert validation
     assert all(stop - start >= 5 for _, start, stop in training + validation)
+
+
+def test_a_video_that_ends_in_credits_validates_on_the_last_part_that_moves():
+    training, validation = split([Stretch("film", 0, 100)], lambda stretch: stretch.start < 75)
+    assert (training, validation) == ([("film", 0, 70), ("film", 80, 100)], [("film", 70, 80)])
+
+
+def test_a_model_that_takes_only_whole_steps_is_interpolated_between_them():
+    model, past = PaperModel(4, 5), list(torch.randn(4, 1, 4, 5, 5, generator=torch.manual_seed(0)))
+    one, two = (step.frame for step in model.rollout(past, 2))
+    expected = [0.75 * past[-1] + 0.25 * one, one, (one + two) / 2]
+    torch.testing.assert_close([step.frame for step in model.forecast(past, [0.25, 1, 1.5])], expected)

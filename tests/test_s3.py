@@ -4,8 +4,9 @@ import os
 import subprocess
 import sys
 
+import psutil
 import pytest
-from support import RUN, cli, cli_json, needs, offline, start_cli, tree, wait_for
+from support import ROOT, RUN, cli, cli_json, needs, offline, start_cli, tree, wait_for
 
 pytestmark = [pytest.mark.slow, needs("minio", "unshare", "nsenter", "ip")]
 
@@ -80,3 +81,66 @@ def test_a_live_writer_keeps_others_out_and_wrong_keys_are_explained(s3, videos,
     s3["env"]["AWS_SECRET_ACCESS_KEY"] = "wrong"
     done = cli("store", "info", URL, **s3)
     assert (done.returncode, "AWS_SECRET_ACCESS_KEY" in done.stderr, "Traceback" in done.stderr) == (1, True, False)
+
+
+LEASE_SCRIPT = f"""
+import pickle, sys
+from f2f.storage import s3
+from f2f.storage.errors import F2FError
+s3._HEARTBEAT_SECONDS = 0.4
+files = s3.Bucket({URL!r})
+try:
+    with files.lock():
+        print("locked", flush=True)
+        for line in sys.stdin:
+            who, value = line.split()
+            try:
+                (files if who == "driver" else pickle.loads(pickle.dumps(files))).write("key", value.encode())
+                print("wrote", flush=True)
+            except F2FError as error:
+                print(error, flush=True)
+except F2FError as error:
+    print(error, flush=True)
+"""
+
+
+class Writer:
+    """A process that takes the lease, and writes when it is told to. `state` is the first thing that it said."""
+
+    def __init__(self, s3, **variables):
+        command, pipes = [*s3["prefix"], sys.executable, "-c", LEASE_SCRIPT], {"stdin": -1, "stdout": -1}
+        self.process = psutil.Popen(command, env=s3["env"] | variables, text=True, **pipes)
+        self.state = self.process.stdout.readline().strip()
+
+    def write(self, who, value):
+        print(who, value, file=self.process.stdin, flush=True)
+        return self.process.stdout.readline().strip()
+
+
+def test_a_writer_that_slept_through_its_lease_writes_no_more_and_nor_do_its_workers(s3):
+    first = Writer(s3)
+    assert [first.write(who, "first") for who in ("driver", "worker")] == ["wrote"] * 2
+    first.process.suspend()
+    second = Writer(s3)
+    assert (second.state, second.write("driver", "second")) == ("locked", "wrote")
+    first.process.resume()
+    assert all("took over" in first.write(who, "late") for who in ("driver", "worker"))
+    first.process.communicate()
+    assert "Another f2f process" in Writer(s3).state
+    assert second.write("worker", "second") == "wrote"
+    second.process.communicate()
+    change(s3, "assert files.read('key') == b'second'")
+
+
+def test_a_renewal_that_is_stored_but_answered_with_an_error_keeps_the_lease(s3):
+    command = [*s3["prefix"], sys.executable, ROOT / "tests/faulty_proxy.py", "9001", "9000"]
+    proxy = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
+    try:
+        assert proxy.stdout.readline() == "ready\n"
+        first = Writer(s3, AWS_ENDPOINT_URL="http://127.0.0.1:9001")
+        assert proxy.stdout.readline() == "failed\n"
+        assert "Another f2f process" in Writer(s3).state
+        assert first.write("driver", "first") == "wrote"
+        first.process.communicate()
+    finally:
+        proxy.kill()

@@ -1,9 +1,13 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from pycocotools import mask as rle
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
+from f2f.evaluation.truth import FrameTruth
+from f2f.pipeline.calibration.agreement import TARGETS, Outcome
 from f2f.pipeline.detector.instances import Instance, Instances, Mask
 from f2f.pipeline.detector.scoring import Truth, average_precision, match
 
@@ -12,8 +16,8 @@ def square(top, left, side=12):
     return Mask(int(top), int(left), np.ones((side, side), bool))
 
 
-def found(mask, score):
-    return Instance(1, "thing", score, (0, 0, 0, 0), mask)
+def found(mask, score, name="thing"):
+    return Instance(1, name, score, (0, 0, 0, 0), mask)
 
 
 def ap50(predictions, truth):
@@ -35,6 +39,23 @@ def test_unsure_and_tiny_detections_need_not_be_found_and_may_be():
     sure, unsure, tiny = found(square(0, 0), 0.7), found(square(0, 20), 0.69), found(square(30, 0, 9), 0.99)
     truth = Truth.from_detections(Instances((64, 64), (tiny, sure, unsure)))
     assert ap50([sure], truth) == ap50([found(unsure.mask, 1), tiny, sure], truth) == 100
+
+
+def test_a_dog_where_a_car_was_is_a_miss_in_every_kind_of_ap():
+    cars = Instances((64, 64), (found(square(0, 0), 0.9, "car"), found(square(30, 30), 0.3, "car")))
+    truth = FrameTruth.of_detections(cars, ["car", "dog"], np.full((64, 64, 2), 5.0))
+    for name, outcomes in (("dog", [0, 0]), ("Car", [1, -1])):
+        rows, _ = truth.score(Instances(cars.size, tuple(replace(item, name=name) for item in cars)))
+        assert [np.unique(row).tolist() for row in rows["outcomes"]] == [[outcome] for outcome in outcomes]
+
+
+def test_a_lost_rare_class_fails_a_target_that_pooled_ap_meets():
+    cars = [found(square(0, 13 * n), 0.9, "car") for n in range(200)]
+    expected, without = (Instances((64, 2600), (*cars, found(square(30, 0), 0.8, name))) for name in ("dog", "cat"))
+    outcome = Outcome.of([without], [expected])
+    assert (outcome.agreement.ap50 > 99, outcome.lost_classes) == (True, ["dog"])
+    assert not TARGETS["standard"].met_by(outcome, 0)
+    assert TARGETS["standard"].met_by(Outcome.of([expected], [expected]), 2)
 
 
 @pytest.mark.parametrize("seed", range(10))

@@ -1,18 +1,26 @@
 import errno
 import json
 import shutil
+from collections import Counter
 from pathlib import Path
 
+import numpy as np
 import pytest
 import safetensors.torch
 import torch
 from PIL import Image
-from support import RUN, flip_bit, read_frames, tree
+from support import RUN, SIZE, drive, flip_bit, read_frames, tree, write_frames
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import f2f
+from f2f.heads.examples import Examples
 from f2f.trainer import loop, pace, tensor_file
+from f2f.trainer.models.motion import MotionModel
+from f2f.trainer.objective import relative_error
 from f2f.trainer.run import Run
+from f2f.trainer.sampling import Batch, Sampler
+from f2f.trainer.split import usable_shots
+from f2f.training import tuning
 
 
 def train(store, run, **options):
@@ -220,6 +228,60 @@ def test_damage_to_a_run_is_named(store, run):
     (run / "p3.safetensors").unlink()
     assert train(store, run).levels["p3"].step == 6
     f2f.Forecaster.load(run)
+
+
+@pytest.mark.parametrize("fault", ["never tuned", "trained further"])
+def test_a_run_is_not_used_until_its_scores_fit_its_weights(store, run, videos, tmp_path, monkeypatch, fault):
+    if fault == "never tuned":
+        (run / "confidence.json").unlink()
+    else:
+        with monkeypatch.context() as patch:
+            patch.setattr(tuning, "tune", lambda *_: 0)
+            patch.setattr(loop, "relative_error", lambda *_: 0.0)
+            train(store, run, steps=7)
+    for use in (f2f.Forecaster.load, lambda run: f2f.evaluate(run, videos / "day 1", workers=1)):
+        with pytest.raises(f2f.F2FError, match=r"has not finished training.*f2f train"):
+            use(run)
+    before = weights(run)
+    train(store, run, steps=1)
+    f2f.Forecaster.load(run)
+    assert weights(run) == before
+
+
+@pytest.fixture(scope="module")
+def odd_clips(store, videos, tmp_path_factory):
+    """Short clips, of which the shortest is black and another is 16 pixels wide, and a long black one."""
+    folder = tmp_path_factory.mktemp("odd")
+    for name, frames in {
+        "black": [np.zeros((*SIZE, 3), np.uint8)] * 15,
+        "long black": [np.zeros((*SIZE, 3), np.uint8)] * 90,
+        "tiny": [frame[50:66, 120:136].copy() for frame in drive(0, 60)],
+        **{f"drive {seed}": drive(seed, 24) for seed in (1, 2, 3)},
+    }.items():
+        write_frames(folder / f"{name}.mp4", frames, rate=17)
+    f2f.extract(folder, folder / "s", like=store, workers=1)
+    return f2f.FeatureStore.open(folder / "s")
+
+
+def test_a_black_clip_is_never_the_validation_set(odd_clips, tmp_path):
+    report = train(odd_clips.files.location, tmp_path, steps=2, levels="p2", p5_start=False)
+    assert [stretch.clip[:5] for stretch in Run.open(tmp_path).record.validation] == ["drive"]
+    assert report.levels["p2"].validation_error < 1
+
+
+def test_where_nothing_changes_all_weights_validate_alike():
+    assert relative_error(MotionModel(8, 2), [Batch(torch.ones(7, 1, 8, 8, 8), torch.ones(7, 1, 1, 8, 8))], 0) == 1
+
+
+def test_a_tiny_clip_shrinks_no_other_clips_crops(odd_clips, finished):
+    shots, settings = usable_shots(map(odd_clips.record, odd_clips.clips)), Run.open(finished).record.settings.p2
+    sampler = Sampler(odd_clips, shots, 2, settings, codes=4, steps=1, device="cpu")
+    sizes = Counter(sampler.batch(number).frames.shape[-2:] for number in range(100))
+    assert sizes[32, 48] + sizes[8, 8] == 100
+    assert sizes[8, 8] <= 6  # its share of the windows is 0.29, and of their cells 0.017
+    examples = Examples(odd_clips, None)
+    batches = [examples.batch(list(range(len(examples))), np.random.default_rng(seed)) for seed in range(10)]
+    assert sum(pyramid[2].shape[-2:] == (32, 48) for pyramid, _ in batches) >= 9
 
 
 def test_only_a_new_folder_becomes_a_run(own_store, videos):

@@ -10,6 +10,8 @@ from f2f.trainer.models.base import LevelModel
 from f2f.trainer.sampling import Batch
 from f2f.trainer.settings import LevelSettings
 
+_NO_CHANGE = 1e-6
+
 
 def make_optimiser(model: nn.Module, settings: LevelSettings) -> torch.optim.Optimizer:
     if settings.optimiser == "sgd":
@@ -32,14 +34,17 @@ def rollout_loss(model: LevelModel, batch: Batch, object_weight: float) -> Tenso
 
 @torch.no_grad()
 def relative_error(model: LevelModel, batches: Iterable[Batch], object_weight: float) -> float:
-    """The forecasts' squared error over that of copying the last frame. Below 1, the model is of use."""
+    """The forecasts' squared error over that of copying the last frame. Below 1, the model is of use.
+
+    Where nothing changes, any weights get a 1, so the latest are kept.
+    """
     forecast = copy = 0.0
     for batch in batches:
         past, future = list(batch.frames[:INPUT_FRAMES]), batch.frames[INPUT_FRAMES:]
         for step, target, weight in zip(model.rollout(past, len(future)), future, _weights(batch, object_weight)):
             forecast += _error(step.frame, target, weight).item()
             copy += _error(past[-1], target, weight).item()
-    return forecast / max(copy, 1e-12)
+    return forecast / max(copy, _NO_CHANGE) if copy > _NO_CHANGE or not forecast < torch.inf else 1.0
 
 
 def _weights(batch: Batch, object_weight: float) -> Tensor:

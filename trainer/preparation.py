@@ -4,19 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
+from statistics import median_low
 
 from f2f.pipeline.runtime.console import say
 from f2f.storage.errors import F2FError
-from f2f.storage.files import PARTIAL, Folder
+from f2f.storage.files import Folder
 from f2f.storage.header import Header
-from f2f.storage.layout import LEVELS
+from f2f.storage.layout import INPUT_FRAMES, LEVELS
+from f2f.storage.records import Clip
 from f2f.storage.store import FeatureStore
 from f2f.trainer import tensor_file
 from f2f.trainer.checkpoint import read_state
 from f2f.trainer.pace import progress_under
 from f2f.trainer.run import FORMAT_VERSION, HANDOVER, STORE, Run, RunRecord, checkpoint_key, start_key, weights_key
 from f2f.trainer.settings import Settings
-from f2f.trainer.split import split
+from f2f.trainer.split import objects_move, split, usable_shots
 
 
 def create_run(files: Folder, store: FeatureStore, settings: Settings, init: Run | None) -> Run:
@@ -29,17 +32,25 @@ def create_run(files: Folder, store: FeatureStore, settings: Settings, init: Run
             tensor_file.write(files, start_key(level), weights)
     Header.create(Folder(files.path / STORE), store.manifest, store.header.basis, store.header.detector())
     clips = [store.record(name) for name in store.clips]
-    training, validation = split({clip.name: len(clip.frames) for clip in clips})
+    if not (shots := usable_shots(clips)):
+        raise F2FError(
+            f"No shot of {store.files.location} has {INPUT_FRAMES + 1} stored frames between its scene cuts. "
+            "Add longer shots, or extract with a smaller step."
+        )
+    if old := [clip.name for clip in clips if not clip.searched_for_cuts]:
+        say(f"{len(old)} clips, such as {old[0]!r}, were stored without their scene cuts. `f2f extract` adds those.")
+    training, validation = split(shots, partial(objects_move, store))
     if not validation:
-        say("The store is too small to hold frames out, so validation uses the training frames.")
+        say("The store has too little motion to hold frames out, so validation uses the training frames.")
     record = RunRecord(
-        version=init.record.version if init else FORMAT_VERSION,
+        version=_version_after(init),
         settings=settings,
         store=store.files.location,
         clips={clip.name: clip.source.content for clip in clips},
         training=tuple(training),
         validation=tuple(validation),
         init=init.digest() if init else None,
+        step_seconds=_common_step(clips),
     )
     return Run(files, record).save()
 
@@ -67,15 +78,33 @@ def continue_run(run: Run, store: FeatureStore, settings: Settings, init: Run | 
         for key in [*run.files.walk(f"p{level}")]:
             if key == checkpoint_key(level) or key == HANDOVER or "tfevents" in key:
                 run.files.delete(key)
-    for key in [key for key in run.files.walk() if key.endswith(PARTIAL)]:
-        run.files.delete(key)
-    updated = record.model_copy(update={"settings": settings, "store": store.files.location})
+    step_seconds = _common_step([store.record(name) for name in record.clips])
+    updated = record.model_copy(
+        update={
+            "version": _version_after(run),
+            "settings": settings,
+            "store": store.files.location,
+            "step_seconds": step_seconds,
+        }
+    )
     return run if updated == record else replace(run, record=updated).save()
+
+
+def _version_after(run: Run | None) -> int:
+    """The first two formats each have a model of their own. Later ones share today's."""
+    return run.record.version if run and run.record.version <= 2 else FORMAT_VERSION
+
+
+def _common_step(clips: Sequence[Clip]) -> float | None:
+    """Rates as close as 29.97 and 30 count as one."""
+    steps = [clip.step_seconds or 0 for clip in clips]
+    return median_low(steps) if max(steps) < 1.02 * min(steps) else None
 
 
 def _check_store(run: Run, store: FeatureStore) -> None:
     before, present = run.header.manifest, set(store.clips)
-    changes = [f"another {name}" for name, value in before if getattr(store.manifest, name) != value]
+    fields = ((name, value) for name, value in before if name != "version")
+    changes = [f"another {name}" for name, value in fields if getattr(store.manifest, name) != value]
     for name, content in run.record.clips.items():
         if name not in present:
             changes.append(f"no clip {name!r}")

@@ -12,14 +12,14 @@ from f2f.storage.errors import DamagedError, F2FError
 from f2f.storage.files import Folder
 from f2f.storage.header import Header
 from f2f.storage.layout import LEVELS
-from f2f.storage.records import Record, parse, to_json
+from f2f.storage.records import Record, Sampling, added, parse, to_json
 from f2f.trainer import tensor_file
 from f2f.trainer.models import build_model
 from f2f.trainer.models.base import LevelModel
 from f2f.trainer.settings import Settings
 from f2f.trainer.split import Stretch
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 RECORD = "run.json"
 STORE = "store"
 """A store without clips: the detector, the basis and the sampling rule."""
@@ -36,6 +36,8 @@ class RunRecord(Record):
     validation: tuple[Stretch, ...]
     init: str | None
     """A hash of the weights that the run started from."""
+    step_seconds: float | None = added()
+    """The time between stored frames, if all its clips had the same."""
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,17 @@ class Run:
     @cached_property
     def header(self) -> Header:
         return Header.open(Folder(self.files.path / STORE))
+
+    @property
+    def sampling(self) -> Sampling:
+        """The store's rule, but with the step time that the run learned, if there was one."""
+        stored = self.header.manifest.sampling
+        return stored.model_copy(update={"step_seconds": self.record.step_seconds or stored.step_seconds})
+
+    @property
+    def has_tuning(self) -> bool:
+        """Whether its model says how much it doubts, so that training ends by fitting the scores to that."""
+        return self.record.settings.model == "motion" and self.record.version > 1
 
     def weights(self, level: int, finetuned: bool = True) -> dict[str, Tensor]:
         """The level's best validated weights, or those from before its fine-tuning over several steps."""

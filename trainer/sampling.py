@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -31,6 +32,15 @@ class Batch(NamedTuple):
     """For a model's own augmentation, if that is on."""
 
 
+class _Group(NamedTuple):
+    """Stretches whose crops are of one size. A group is drawn in proportion to the cells that it offers."""
+
+    size: np.ndarray
+    stretches: Sequence[Stretch]
+    firsts: np.ndarray
+    """The number of each stretch's first window, then the count of all."""
+
+
 class Sampler:
     """Random crops of windows of four frames and up to `steps` more, as many as the longest stretch allows."""
 
@@ -45,22 +55,29 @@ class Sampler:
         steps: int,
         device: str,
     ) -> None:
-        self._store, self._stretches, self._level, self._settings = store, stretches, level, settings
+        self._store, self._level, self._settings = store, level, settings
         self._codes, self._device = codes, device
-        lengths = np.array([stop - start for _, start, stop in stretches])
-        self._length = min(INPUT_FRAMES + steps, int(lengths.max()))
-        self._firsts = np.cumsum([0, *(lengths - self._length + 1).clip(min=0)])
+        self._length = min(INPUT_FRAMES + steps, max(stop - start for _, start, stop in stretches))
+        by_size = defaultdict(list)
+        for stretch in stretches:
+            cells, most = layout.grid(store.record(stretch.clip).size, level), settings.crop_pixels
+            by_size[tuple(min(side, max(most >> level, 1)) if most else side for side in cells)].append(stretch)
+        self._groups = [_Group(np.array(size), own, self._firsts(own)) for size, own in by_size.items()]
+        self._shares = np.cumsum([group.firsts[-1] * group.size.prod() for group in self._groups])
+
+    def _firsts(self, stretches: Sequence[Stretch]) -> np.ndarray:
+        return np.cumsum([0, *(max(stop - start - self._length + 1, 0) for _, start, stop in stretches)])
 
     def batch(self, number: int) -> Batch:
+        """Its windows all give crops of one size, so that a small clip never shrinks those of the others."""
         random = np.random.default_rng([self._settings.seed, self._level, number])
+        drawn = random.integers(self._shares[-1]) if len(self._groups) > 1 else 0
+        size, stretches, firsts = self._groups[self._shares.searchsorted(drawn, "right")]
         windows = []
-        for index in random.integers(self._firsts[-1], size=self._settings.batch):
-            which = int(self._firsts.searchsorted(index, "right")) - 1
-            clip, start, _ = self._stretches[which]
-            windows.append((clip, start + int(index - self._firsts[which])))
-        size = np.min([layout.grid(self._store.record(clip).size, self._level) for clip, _ in windows], axis=0)
-        if self._settings.crop_pixels:
-            size = size.clip(max=max(self._settings.crop_pixels >> self._level, 1))
+        for index in random.integers(firsts[-1], size=self._settings.batch):
+            which = int(firsts.searchsorted(index, "right")) - 1
+            clip, start, _ = stretches[which]
+            windows.append((clip, start + int(index - firsts[which])))
         frames, objectness = zip(*(self._sample(clip, start, size, random) for clip, start in windows))
         further = random if self._settings.augment else None
         return Batch(torch.stack(frames, 1), torch.stack(objectness, 1).to(self._device), further)

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-import tomllib
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
+from f2f.pipeline.runtime.options import read_toml
 from f2f.storage.errors import F2FError
+from f2f.storage.files import local_path
 from f2f.storage.layout import LEVELS
 
 RECIPES = Path(__file__).with_name("recipes")
@@ -106,18 +107,10 @@ def _overlay(base: dict[str, Any], layer: Mapping[str, Any], levels: Collection[
 def _read(config: str | Path) -> dict[str, Any]:
     """A TOML file, or a recipe that ships with f2f, by name."""
     shipped = {recipe.stem: recipe for recipe in RECIPES.glob("*.toml")}
-    path = shipped.get(str(config)) or Path(config).expanduser()
-    try:
-        content = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except OSError as error:
-        raise F2FError(
-            f"Cannot read {path}: {error.strerror}. Pass a TOML file or one of {sorted(shipped)}."
-        ) from error
-    except ValueError as error:
-        raise F2FError(f"{path} is not TOML in UTF-8: {error}. Correct it and save it as UTF-8.") from error
-    if not content:
-        raise F2FError(f"{path} holds no settings. Fill it in, or leave --config out.")
-    return content
+    path = shipped.get(str(config)) or local_path(config)
+    if not path.is_file():
+        raise F2FError(f"Cannot read {path}: there is no such file. Pass a TOML file or one of {sorted(shipped)}.")
+    return read_toml(path)
 
 
 def _explained(error: ValidationError) -> str:

@@ -57,9 +57,7 @@ def train(
     trained, report, ahead = Run.open(run), BaselineReport(), {name: horizon_steps(name) for name in listed(horizons)}
     weights, labels = Weights.of_store(trained.header), open_labels(truth) if truth else None
     with Pool(1) as pool:
-        chains = find_chains(
-            pool, videos, split, trained.header.manifest.sampling, labels, (1, *ahead.values()), report.skipped
-        )
+        chains = find_chains(pool, videos, split, trained.sampling, labels, (1, *ahead.values()), report.skipped)
     footage = Footage(trained, weights, chains)
 
     def stage(name: str, work: Callable[[Job], int], share: float = 1) -> Path:
@@ -106,8 +104,8 @@ def _detector_job(
     ends = footage.ends(steps, targets=True)
 
     def draw(random: np.random.Generator) -> tuple[np.ndarray, Labels]:
-        end = ends[random.integers(len(ends))]
-        return shown([footage.frame(place) for place in footage.window(end, steps)[:INPUT_FRAMES]]), footage.labels(end)
+        window = footage.drawn(ends, steps, random)
+        return shown([footage.frame(place) for place in window[:INPUT_FRAMES]]), footage.labels(window[-1])
 
     return lambda job: fit_detector(job, start, recipe_for(start), draw)
 
@@ -120,7 +118,7 @@ def _fit_painter(job: Job, model: Painter, footage: Footage, steps: int, learnin
 
     def crop(random: np.random.Generator) -> torch.Tensor:
         """Around a pixel that changes, the likelier the more it does."""
-        frames = [picture(place) for place in footage.window(ends[random.integers(len(ends))], steps)]
+        frames = [picture(place) for place in footage.drawn(ends, steps, random)]
         size = np.array(frames[0].shape[:2])
         y, x = points = random.integers(size[:, None], size=(2, _CANDIDATES))
         change = (

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Sequence
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
 
 import numpy as np
 
@@ -15,13 +15,15 @@ from f2f.pipeline.detector.instances import Instances
 from f2f.pipeline.detector.weights import Weights
 from f2f.pipeline.detector.whole import Detector
 from f2f.pipeline.runtime import hardware
-from f2f.pipeline.sources.source import resized
+from f2f.pipeline.sources.cuts import LOOKBACK, CutDetector
+from f2f.pipeline.sources.sizes import resized
 from f2f.storage.errors import F2FError
 from f2f.storage.layout import INPUT_FRAMES
 from f2f.storage.records import parse, sha256
 from f2f.trainer.run import Run
 
 _CACHED_PIXELS = 300_000_000
+_MOST_DRAWS = 1000
 
 Place = tuple[int, int]
 """A chain's number, and a position in it."""
@@ -34,6 +36,7 @@ class Footage:
         self._run, self._weights, self._chains = run, weights, chains
         largest = max(chain.timeline.size[0] * chain.timeline.size[1] for chain in chains)
         self.frame = lru_cache(_CACHED_PIXELS // largest)(self._frame)
+        self._starts_shot = cache(self._is_after_cut)
 
     @cached_property
     def digest(self) -> str:
@@ -52,8 +55,14 @@ class Footage:
             raise F2FError(f"No clip has {INPUT_FRAMES + steps} frames a step apart to learn from. Use longer clips.")
         return places
 
-    def window(self, end: Place, steps: int) -> list[Place]:
-        return [(end[0], position) for position in range(end[1] + 1 - INPUT_FRAMES - steps, end[1] + 1)]
+    def drawn(self, ends: Sequence[Place], steps: int, random: np.random.Generator) -> list[Place]:
+        """The frames of a random window that spans no scene cut."""
+        for _ in range(_MOST_DRAWS):
+            chain, end = ends[int(random.integers(len(ends)))]
+            window = [(chain, position) for position in range(end + 1 - INPUT_FRAMES - steps, end + 1)]
+            if not any(map(self._starts_shot, window[1:])):
+                return window
+        raise F2FError(f"Hardly a shot has {INPUT_FRAMES + steps} frames a step apart to learn from. Use longer shots.")
 
     def detections(self, place: Place) -> Instances:
         chain = self._chains[place[0]]
@@ -68,6 +77,10 @@ class Footage:
             return Labels.from_detections(self.detections(place))
         return read_sized(file, chain.timeline.source_size, chain.source.path).scaled(chain.timeline.size)
 
+    def _is_after_cut(self, place: Place) -> bool:
+        cuts, (chain, last) = CutDetector(), place
+        return [cuts.starts_shot(self.frame((chain, at))) for at in range(max(last - LOOKBACK, 0), last + 1)][-1]
+
     def _frame(self, place: Place) -> np.ndarray:
         chain = self._chains[place[0]]
         try:
@@ -78,4 +91,4 @@ class Footage:
 
     @cached_property
     def _detector(self) -> Detector:
-        return Detector(self._weights, self._run.header.manifest.sampling.max_size, hardware.fast_dtype())
+        return Detector(self._weights, self._run.header.manifest.sampling, hardware.fast_dtype())

@@ -29,9 +29,11 @@ def store_of(run: Run) -> FeatureStore:
 class Nearest:
     def __init__(self, forecaster: Forecaster) -> None:
         self._forecaster, self._store = forecaster, store_of(forecaster.run)
-        lengths = {clip: len(self._store.frames(clip)) for clip in sorted(forecaster.run.record.clips)}
-        self._frames = [(clip, at) for clip, length in lengths.items() for at in range(length)]
-        self._frames_left = torch.tensor([lengths[clip] - 1 - at for clip, at in self._frames])
+        shots = [
+            (clip, shot) for clip in sorted(forecaster.run.record.clips) for shot in self._store.record(clip).shots
+        ]
+        self._frames = [(clip, at) for clip, shot in shots for at in shot]
+        self._frames_left = torch.tensor([shot[-1] - at for _, shot in shots for at in shot])
         self._keys = torch.cat([_key(forecaster.read(self._store, *frame, LEVELS[-1:])) for frame in self._frames])
 
     def __call__(self, last: Observation, steps: int) -> Instances:

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from f2f.pipeline.detector.instances import Instance, Instances, drawn, regions
 from f2f.pipeline.runtime import hardware
-from f2f.pipeline.sources.source import network_size
+from f2f.pipeline.sources.sizes import shrunk
 from f2f.storage.errors import DamagedError
 from f2f.storage.layout import INPUT_FRAMES
 from f2f.trainer.models.fields import pooled
@@ -124,7 +124,7 @@ class LabelPainter(Painter):
 
 def label_map(found: Instances) -> np.ndarray:
     """The paper's conversion, at S2S's resolution, in the detector's labels."""
-    size = network_size(found.size, _MAP_SIDE)
+    size = shrunk(found.size, _MAP_SIDE)
     return drawn(((item.label, item.mask) for item in reversed(found.scaled(size)) if item.present), size)
 
 

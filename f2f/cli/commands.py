@@ -5,7 +5,19 @@ from typing import Annotated, Literal
 from typer import Argument, Option
 
 import f2f
-from f2f.cli.options import HeadFile, Horizon, Horizons, RayAddress, RunFolder, Split, Truth, Videos, Workers
+from f2f.cli.options import (
+    HeadFile,
+    Horizon,
+    Horizons,
+    InputSize,
+    Overwrite,
+    RayAddress,
+    RunFolder,
+    Split,
+    Truth,
+    Videos,
+    Workers,
+)
 from f2f.cli.running import AsJson, compute, new_app
 
 app = new_app("Forecast the instance masks of video frames that have not happened yet. Try `f2f demo` first.")
@@ -26,6 +38,7 @@ def extract(
     step_seconds: Annotated[float | None, Option(help="Time between stored frames. [default: 0.17]")] = None,
     frame_step: Annotated[int | None, Option(help="Store every Nth frame instead.")] = None,
     max_size: Annotated[int | None, Option(help="Shrink frames with a longer side. [default: 2048]")] = None,
+    input_size: InputSize = None,
     like: Annotated[str | None, Option(metavar="STORE", help="Reuse that store's detector, basis and options.")] = None,
     verify: Annotated[bool, Option(help="Check the stored clips' bytes, and repair the damaged.")] = True,
     workers: Workers = None,
@@ -44,6 +57,7 @@ def extract(
             step_seconds=step_seconds,
             frame_step=frame_step,
             max_size=max_size,
+            input_size=input_size,
             like=like,
             verify=verify,
             workers=workers,
@@ -109,15 +123,18 @@ def predict(
     out: Annotated[str, Option(help="The folder for forecast.json and forecast.mp4.")],
     horizon: Horizon = "mid",
     head: HeadFile = None,
+    overwrite: Overwrite = False,
     as_json: AsJson = False,
 ) -> None:
     """Write future masks as COCO JSON, and a video of them over the frames that then came."""
     compute(
-        lambda: f2f.predict(run, video, out, horizon=horizon, head=head),
+        lambda: f2f.predict(run, video, out, horizon=horizon, head=head, overwrite=overwrite),
         lambda report: (
             f"Forecast {report.frames} frames"
             + (f", {report.horizon_seconds:.2f} s ahead" if report.horizon_seconds else "")
-            + f", {report.frames_past_end} of them past the end.\nMasks: {report.masks}\nVideo: {report.video}"
+            + f", {report.frames_past_end} of them past the end."
+            + (f" {report.frames_across_cuts} more lie across scene cuts." if report.frames_across_cuts else "")
+            + f"\nMasks: {report.masks}\nVideo: {report.video}"
         ),
         as_json,
     )
@@ -135,6 +152,7 @@ def evaluate(
     split: Split = "val",
     head: HeadFile = None,
     out: Annotated[str | None, Option(help="A folder for report.html and scores.json. With it, it resumes.")] = None,
+    overwrite: Overwrite = False,
     workers: Workers = None,
     ray_address: RayAddress = None,
     as_json: AsJson = False,
@@ -150,6 +168,7 @@ def evaluate(
             split=split,
             head=head,
             out=out,
+            overwrite=overwrite,
             workers=workers,
             ray_address=ray_address,
         ),
@@ -163,16 +182,19 @@ def finetune(
     labelled: Annotated[str, Argument(help="A COCO JSON file, or a folder in Cityscapes' layout.")],
     out: Annotated[str, Option(help="The .safetensors file to write.")],
     detector: Annotated[
-        str, Option(metavar="coco|coco-v2|small|FILE", help="Where to start; small is narrow and untrained.")
+        str, Option(metavar="coco|coco-v2|small|medium|FILE", help="Where to start; small and medium are untrained.")
     ] = "coco",
     images: Annotated[str | None, Option(help="The folder of a COCO file's images. [default: its own]")] = None,
+    input_size: InputSize = None,
     steps: Annotated[int, Option(help="Training steps.")] = 6000,
     seed: Annotated[int, Option(help="For the weights and the order of images.")] = 0,
     as_json: AsJson = False,
 ) -> None:
     """Train a Mask R-CNN on the classes of labelled images. Run again, it resumes."""
     compute(
-        lambda: f2f.finetune(labelled, out, detector=detector, images=images, steps=steps, seed=seed),
+        lambda: f2f.finetune(
+            labelled, out, detector=detector, images=images, input_size=input_size, steps=steps, seed=seed
+        ),
         lambda report: f"The detector is in {report.detector}, after {report.steps} steps on {report.images} images.",
         as_json,
     )
@@ -182,7 +204,7 @@ def finetune(
 def demo(
     out: Annotated[str | None, Option(help="The folder to work in. [default: out/demo-PRESET]")] = None,
     preset: Annotated[
-        Literal["small", "large"], Option(help="small takes under five minutes, large about ten.")
+        Literal["small", "large", "classes"], Option(help="small takes under five minutes, the others about ten.")
     ] = "small",
     as_json: AsJson = False,
 ) -> None:

@@ -15,3 +15,8 @@ Truth = Annotated[
     str | None, Option(help="Cityscapes' gtFine, or a COCO JSON file. [default: the detector's own masks]")
 ]
 HeadFile = Annotated[str | None, Option(help="A file from `f2f head train`. [default: the detector's own head]")]
+InputSize = Annotated[
+    str | None,
+    Option(metavar="native|SHORTER,LONGER", help="The size that the detector sees. [default: what it was trained at]"),
+]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace files that are not this run's results for this video.")]

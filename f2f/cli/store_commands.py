@@ -60,10 +60,16 @@ def _described(about: StoreInfo) -> str:
     sampling, agreement = about.sampling, "not measured"
     if about.agreement:
         agreement = "AP50 {ap50:.1f}, AP {ap:.1f}, on {objects} objects in {frames} frames".format(**about.agreement)
+    checked = {name: own["ap"] for name, own in about.clip_agreement.items() if own}
+    if checked:
+        lowest = min(checked, key=checked.__getitem__)
+        agreement += f"; the lowest of {len(checked)} clips is {lowest!r}, at AP {checked[lowest]:.1f}"
+    size = sampling["input_size"]
     rows = {
         "store": f"{about.store} (format {about.version})",
         "clips": f"{about.clips:,}",
-        "frames": f"{about.frames:,}",
+        "frames": f"{about.frames:,}, with {about.cuts:,} scene cuts",
+        "input": "frames at their own size" if size == "native" else "shorter side {}, longer at most {}".format(*size),
         "step": f"{sampling['frame_step']} frames" if sampling["frame_step"] else f"{sampling['step_seconds']} s",
         "bytes": f"{decimal(about.bytes)}, without the detector",
         "ratio": f"{about.ratio:g}x smaller than float32 ({decimal(about.float32_bytes)})",

@@ -10,14 +10,14 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from f2f.evaluation.page import write_page
-from f2f.evaluation.parts import Parts
+from f2f.evaluation.page import report_page
+from f2f.evaluation.parts import FOLDER, Parts
 from f2f.evaluation.report import DETECTOR_TRUTH, EvaluationReport
 from f2f.evaluation.summary import summarise
 from f2f.evaluation.truth import ALL
 from f2f.evaluation.worker import Plan, score_part
-from f2f.labels.base import class_key
 from f2f.labels.windows import Chain, find_chains, open_labels
+from f2f.pipeline.detector.instances import class_key
 from f2f.pipeline.detector.weights import Weights
 from f2f.pipeline.runtime.console import progress
 from f2f.pipeline.runtime.options import listed
@@ -25,12 +25,14 @@ from f2f.pipeline.runtime.pool import Pool
 from f2f.pipeline.runtime.visibility import require_readable
 from f2f.pipeline.sources.discovery import PathLike, Paths, SkippedError, describe
 from f2f.prediction.forecaster import horizon_steps
+from f2f.prediction.results import results_in
 from f2f.storage.errors import F2FError
 from f2f.storage.files import Folder
 from f2f.storage.layout import INPUT_FRAMES
 from f2f.storage.records import sha256
 from f2f.trainer.run import RECORD, Run
 
+_PAGE, _SCORES = "report.html", "scores.json"
 _PART_FRAMES = 32
 
 
@@ -44,6 +46,7 @@ def evaluate(
     split: str = "val",
     head: PathLike | None = None,
     out: PathLike | None = None,
+    overwrite: bool = False,
     workers: int | None = None,
     ray_address: str | None = None,
 ) -> EvaluationReport:
@@ -60,14 +63,16 @@ def evaluate(
 
     with ExitStack() as stack:
         files = Folder(out or stack.enter_context(TemporaryDirectory(prefix="f2f-")))
-        stack.enter_context(files.lock())
         with Pool(workers, ray_address) as pool:
             require_readable(pool, trained.files, RECORD)
-            chains = find_chains(
-                pool, videos, split, trained.header.manifest.sampling, labels, steps.values(), report.skipped
-            )
+            chains = find_chains(pool, videos, split, trained.sampling, labels, steps.values(), report.skipped)
+            contents = [chain.content for chain in chains]
+            results = stack.enter_context(results_in(files, "evaluate", trained, contents, overwrite))
+            results.claim([_PAGE, _SCORES], FOLDER)
+            files.sweep(FOLDER)
             wanted = [(_key(plan, part), part) for chain in chains for part in _cut(chain, max(steps.values()))]
             parts = _score(plan, Parts(files, wanted), pool, report.skipped)
+        report.run, report.run_weights = results.provenance.values()
         _summarise(report, plan, parts)
         clips = {part.source.path: part for _, part in parts.listed}.values()
         report.clips = [part.source.name for part in clips]
@@ -77,8 +82,10 @@ def evaluate(
             known = plan.toolkit().forecaster.classes if head else Weights.of_store(trained.header).architecture.classes
             report.classes_the_detector_lacks = sorted(labelled - set(map(class_key, known)))
         if out:
-            report.page = write_page(files, report, parts)
-            files.write("scores.json", json.dumps(asdict(report), indent=1).encode())
+            report.page = str(files.path / _PAGE)
+            with results.writing(_PAGE) as page, results.writing(_SCORES) as scores:
+                page.write_bytes(report_page(report, parts))
+                scores.write_text(json.dumps(asdict(report), indent=1))
             parts.forget_others()
     if report.skipped:
         raise SkippedError(report.skipped, report)
@@ -124,7 +131,7 @@ def _summarise(report: EvaluationReport, plan: Plan, parts: Parts) -> None:
         blocks = parts.blocks(horizon)
         if not len(blocks):
             report.skipped[f"horizon {horizon}"] = (
-                f"It takes {INPUT_FRAMES + count} frames a step apart, and no clip is that long. "
+                f"It takes {INPUT_FRAMES + count} frames a step apart, and no clip has that many between scene cuts. "
                 "Use longer clips, or leave it out of --horizons."
             )
             continue
@@ -137,4 +144,7 @@ def _summarise(report: EvaluationReport, plan: Plan, parts: Parts) -> None:
             "seconds": [min(seconds), max(seconds)] if seconds else None,
             "windows": len(blocks),
             "objects": int(windows["objects"][:, :, ALL].sum()),
+            "windows_across_cuts": parts.across_cuts(horizon),
         }
+    if not report.results:
+        raise F2FError(describe(report.skipped))

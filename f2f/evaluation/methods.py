@@ -20,7 +20,7 @@ from f2f.pipeline.detector.instances import Instances
 from f2f.pipeline.detector.weights import load_weights
 from f2f.pipeline.detector.whole import Detector
 from f2f.pipeline.runtime import hardware
-from f2f.pipeline.sources.source import network_size, resized
+from f2f.pipeline.sources.sizes import network_size, resized
 from f2f.prediction.forecaster import HORIZONS, Forecaster, Observation, digest
 from f2f.storage.errors import F2FError
 from f2f.storage.layout import LEVELS
@@ -58,7 +58,7 @@ class Toolkit:
 
     def __init__(self, run: Run, head: Path | None) -> None:
         self.run, self.forecaster, self._other_head = run, Forecaster(run, head=head), bool(head)
-        self.max_size, self.classes = self.forecaster.sampling.max_size, self.forecaster.weights.architecture.classes
+        self.sampling, self.classes = self.forecaster.sampling, self.forecaster.weights.architecture.classes
         self.models = cache(self.forecaster.models)
         self.detector = cache(self._trained_detector)
         self.s2s = cache(lambda name: LabelPainter(len(self.classes)).loaded(baseline_file(run, name)))
@@ -80,7 +80,7 @@ class Toolkit:
         return frame.once("velocities", lambda: flow.velocities(frame.pixels, before.pixels))
 
     def _trained_detector(self, name: str, frames: int = 1) -> Detector:
-        return Detector(load_weights(baseline_file(self.run, name), frames), self.max_size, hardware.fast_dtype())
+        return Detector(load_weights(baseline_file(self.run, name), frames), self.sampling, hardware.fast_dtype())
 
     @cached_property
     def nearest(self) -> Nearest:
@@ -92,7 +92,7 @@ class Toolkit:
 
     @cached_property
     def _detector(self) -> Detector:
-        return Detector(self.forecaster.weights, self.max_size, torch.float32)
+        return Detector(self.forecaster.weights, self.sampling, torch.float32)
 
 
 def _f2f(
@@ -110,7 +110,7 @@ def _f2f(
         for frame, (old, new) in zip(asked.past[1:], pairwise(past))
     ]
     models = {level: model for level, model in kit.models(finetuned, shared, tuned).items() if level >= finest}
-    (future,) = forecaster.rollout(past, asked.steps, asked.steps, links, models)
+    (future,) = forecaster.rollout(past, [asked.steps], links, models)
     return forecaster.instances(future, blend) if tuned else forecaster.raw(future)
 
 
@@ -129,7 +129,7 @@ def _s2s(kit: Toolkit, asked: Question, name: str) -> Instances:
 def _x2x(kit: Toolkit, asked: Question, tuned: bool) -> Instances:
     def painted() -> Frame:
         source_size = asked.past[0].pixels.shape[0], asked.past[0].pixels.shape[1]
-        past = [resized(frame.pixels, network_size(source_size, kit.max_size)) for frame in asked.past]
+        past = [resized(frame.pixels, network_size(source_size, kit.sampling)) for frame in asked.past]
         return Frame(resized(kit.x2x.picture(past, asked.steps), source_size))
 
     frame = asked.past[-1].once(("x2x", asked.steps), painted)

@@ -18,9 +18,8 @@ from f2f.evaluation.worker import missed, subject
 from f2f.labels import rle
 from f2f.labels.windows import Chain
 from f2f.pipeline.detector.scoring import THRESHOLDS
-from f2f.pipeline.sources.source import network_size, resized
+from f2f.pipeline.sources.sizes import resized, shrunk
 from f2f.prediction.drawing import outlined, tinted
-from f2f.storage.files import Folder
 
 _EXAMPLES, _WORST, _PICTURE_SIDE = 2, 3, 640
 _SEMANTIC = {"iou": "IoU", "ri": "RI", "voi": "VoI", "gce": "GCE"}
@@ -38,7 +37,7 @@ class Table(NamedTuple):
     """By row's title: each cell's figure, and a smaller text beside it."""
 
 
-def write_page(files: Folder, report: EvaluationReport, parts: Parts) -> str:
+def report_page(report: EvaluationReport, parts: Parts) -> bytes:
     horizon, methods = max(report.horizons, key=lambda name: report.horizons[name]["steps"]), report.methods
     total = sum(case["objects"] > 0 for _, case in parts.cases(horizon, "example"))
     with_objects = (pair for pair in parts.cases(horizon, "example") if pair[1]["objects"])
@@ -48,23 +47,15 @@ def write_page(files: Folder, report: EvaluationReport, parts: Parts) -> str:
         f"Side by side, {horizon} horizon": [_case(*pair, methods) for pair in examples],
         f"Where {subject(methods)} misses most, {horizon} horizon": [_case(*pair, methods) for pair in worst],
     }
-    return render(files, "report.html", "Forecast evaluation", report, _tables(report), galleries)
+    return render("Forecast evaluation", report, _tables(report), galleries)
 
 
-def render(
-    files: Folder,
-    key: str,
-    title: str,
-    report: EvaluationReport,
-    tables: Sequence[Table],
-    galleries: Mapping[str, object],
-) -> str:
+def render(title: str, report: EvaluationReport, tables: Sequence[Table], galleries: Mapping[str, object]) -> bytes:
     environment = Environment(loader=PackageLoader("f2f.evaluation"), autoescape=True, undefined=StrictUndefined)
     page = environment.get_template("report.html").render(
         title=title, report=report, tables=tables, figure=_curves(report), galleries=galleries
     )
-    files.write(key, page.encode(errors="replace"))
-    return str(files.path / key)
+    return page.encode(errors="replace")
 
 
 def _tables(report: EvaluationReport) -> list[Table]:
@@ -131,7 +122,7 @@ def _curves(report: EvaluationReport) -> str:
 
 
 def _case(part: Chain, case: Mapping[str, Any], methods: Sequence[str]) -> dict[str, Any]:
-    pick, size = part.picks[case["position"]], network_size(part.timeline.source_size, _PICTURE_SIDE)
+    pick, size = part.picks[case["position"]], shrunk(part.timeline.source_size, _PICTURE_SIDE)
     (pixels,) = part.source.read([pick], part.timeline.source_size)
     pixels, truth, pictures = resized(pixels, size), rle.load(case["truth"]).scaled(size), []
     for method in methods:

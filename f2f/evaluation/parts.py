@@ -13,7 +13,7 @@ import numpy as np
 from f2f.labels.windows import Chain
 from f2f.storage.files import Folder
 
-_FOLDER = ".scored-parts"
+FOLDER = ".scored-parts"
 _BLOCK_STEPS = 8
 """Neighbouring windows share frames, so they are resampled together."""
 
@@ -35,7 +35,7 @@ class Parts:
         self.files.write(_name(key), data)
 
     def forget_others(self) -> None:
-        for name in set(self.files.walk(_FOLDER)) - {_name(key) for key, _ in self.listed}:
+        for name in set(self.files.walk(FOLDER)) - {_name(key) for key, _ in self.listed}:
             self.files.delete(name)
 
     def blocks(self, horizon: str) -> np.ndarray:
@@ -47,6 +47,10 @@ class Parts:
             for frame in frames
         )
         return np.array([numbers.setdefault(stretch, len(numbers)) for stretch in stretches], int)
+
+    def across_cuts(self, horizon: str) -> int:
+        """How many windows were left out for a scene cut."""
+        return sum(len(frames) for _, (frames,) in self._arrays(f"{horizon}/across_cuts"))
 
     def rows(self, horizon: str, method: str) -> tuple[np.ndarray, np.ndarray]:
         """The predictions, and the windows that they point into."""
@@ -72,4 +76,4 @@ class Parts:
 
 
 def _name(key: str) -> str:
-    return f"{_FOLDER}/{key}.npz"
+    return f"{FOLDER}/{key}.npz"

@@ -16,10 +16,13 @@ DETECTOR_TRUTH = "the detector's own masks on the real future frames (model-labe
 @dataclass
 class EvaluationReport:
     truth: str
+    run: str = ""
+    run_weights: str = ""
+    """A hash of the weights that the run had."""
     results: dict[str, dict[str, dict[str, Any]]] = field(default_factory=dict)
     """`results[horizon][method]` holds `ap50`, `ap` and the other metrics, from 0 to 100."""
     horizons: dict[str, dict[str, Any]] = field(default_factory=dict)
-    """`steps`, `seconds` (least and most over the clips), `windows` and `objects`."""
+    """`steps`, `seconds` (least and most over the clips), `windows`, `windows_across_cuts` and `objects`."""
     clips: list[str] = field(default_factory=list)
     trained_on: list[str] = field(default_factory=list)
     classes_the_detector_lacks: list[str] = field(default_factory=list)
@@ -31,11 +34,13 @@ class EvaluationReport:
         return list(next(iter(self.results.values())))
 
     def notes(self) -> list[str]:
-        notes = [f"Truth: {self.truth}."]
+        notes = [f"Run: {self.run}, with weights {self.run_weights}.", f"Truth: {self.truth}."]
         for name, horizon in self.horizons.items():
             seconds = " to ".join(dict.fromkeys(f"{value:.2f}" for value in horizon["seconds"] or ()))
             ahead = f"{seconds} s" if seconds else f"{horizon['steps']} steps"
             notes.append(f"{name}: {ahead} ahead, {horizon['windows']} windows, {horizon['objects']} objects.")
+            if left_out := horizon["windows_across_cuts"]:
+                notes[-1] += f" {left_out} windows that span a scene cut are left out."
         if self.trained_on:
             notes.append(f"The run was trained on {', '.join(self.trained_on)}, so these scores flatter it.")
         if self.classes_the_detector_lacks:

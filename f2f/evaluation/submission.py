@@ -11,9 +11,9 @@ from PIL import Image
 
 from f2f.evaluation.methods import METHODS
 from f2f.evaluation.worker import Plan, questions
-from f2f.labels.base import class_key
 from f2f.labels.cityscapes import CLASSES
 from f2f.labels.windows import Chain, find_chains
+from f2f.pipeline.detector.instances import class_key
 from f2f.pipeline.runtime.console import progress
 from f2f.pipeline.runtime.pool import Pool
 from f2f.pipeline.sources.discovery import PathLike, SkippedError
@@ -52,13 +52,20 @@ def export(
     if not _LABEL_IDS.keys() & set(map(class_key, plan.toolkit().forecaster.classes)):
         raise F2FError(f"The detector of {run} has none of Cityscapes' classes. Make one with `f2f finetune`.")
     job, skipped = sha256(plan.digest + split).encode(), dict[str, str]()
-    if files.read(_JOB) != job and holds_other_files(files, ()):
-        raise F2FError(f"{files.location} holds other files, or an export with other options. Pass a new --out.")
+    taken = F2FError(
+        f"{files.location} holds other files, or an export with other options or frames. Pass a new --out."
+    )
+    if not (files.read(_JOB) or b"").startswith(job) and holds_other_files(files, ()):
+        raise taken
     with files.lock(), Pool(workers) as pool:
-        chains = find_chains(pool, cityscapes, split, trained.header.manifest.sampling, None, steps.values(), skipped)
+        chains = find_chains(pool, cityscapes, split, trained.sampling, None, steps.values(), skipped)
         if any(chain.source.annotated is None for chain in chains):
             raise F2FError(f"{cityscapes} is not a Cityscapes root. For other video, use `f2f predict`.")
-        files.write(_JOB, job)
+        lines = [job, *(chain.content.encode() for chain in chains)]
+        if not set((files.read(_JOB) or b"").split()) <= set(lines):
+            raise taken
+        files.sweep()
+        files.write(_JOB, b"\n".join(lines))
         missing = [chain for chain in chains if files.read(f"{_RESULTS}/{chain.source.path.stem}.txt") is None]
         for chain in missing:
             pool.submit(str(chain.source.path), _export_frame, plan, chain, files.location)

@@ -8,14 +8,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from f2f.labels.base import Labels, class_key
+from f2f.labels.base import Labels
 from f2f.metrics import cityscapes, coco, coverage, semantic
 from f2f.pipeline.detector import scoring
-from f2f.pipeline.detector.instances import Instance, Instances, Mask
+from f2f.pipeline.detector.instances import Instance, Instances, Mask, class_key
 from f2f.pipeline.detector.scoring import THRESHOLDS, Matches, Truth
 
 POOLED = "all"
-"""The one class of AP without labels."""
+"""The one row of AP without labels. A match needs the same class, but all classes are ranked together."""
 ALL, MOVING, COCO = RULES = range(3)
 """The ways in which every prediction is matched."""
 MEASURES = (*semantic.MEASURES, *coverage.MEASURES)
@@ -60,14 +60,7 @@ class FrameTruth:
         rows, objects, size = [], [], self.labels.size
         for index, (name, truth) in enumerate(self.by_class.items()):
             own = [item for item in found if self.match is scoring.match or class_key(item.name) == name]
-            masks, crowds = (
-                [mask for other, mask in pairs if other == name] for pairs in (self.labels.objects, self.labels.crowds)
-            )
-            matches = (
-                self.match(own, truth),
-                self.match(own, self.moving[name]),
-                coco.match(own, masks, truth.optional, crowds, size),
-            )
+            matches = (self.match(own, truth), self.match(own, self.moving[name]), self._by_coco(own, name))
             outcomes = np.stack([rule.outcomes for rule in matches]).transpose(2, 0, 1)
             rows += [(0, index, item.score, outcome) for item, outcome in zip(own, outcomes)]
             objects.append([rule.objects for rule in matches])
@@ -83,6 +76,22 @@ class FrameTruth:
         }
         kind = np.dtype([(name, value.dtype, value.shape) for name, value in window.items()])
         return np.array(rows, PREDICTION), np.array([tuple(window.values())], kind)
+
+    def _by_coco(self, ranked: Sequence[Instance], row: str) -> Matches:
+        """pycocotools takes one class at a time, so the pooled row is matched class by class."""
+        truth, names = self.by_class[row], [class_key(item.name) for item in ranked]
+        objects = [mask for name, mask in self.labels.objects if name == row]
+        crowds = [mask for name, mask in self.labels.crowds if name == row]
+        outcomes = np.zeros((len(THRESHOLDS), len(ranked)), np.int8)
+        for name in set(names):
+            columns = [at for at, other in enumerate(names) if other == name]
+            own, optional = (
+                [mask for mask in masks if truth.classes.get(mask, name) == name] for masks in (objects, truth.optional)
+            )
+            outcomes[:, columns] = coco.match(
+                [ranked[at] for at in columns], own, optional, crowds, self.labels.size
+            ).outcomes
+        return Matches(np.array([item.score for item in ranked]), outcomes, len(objects))
 
     def _excused(self, mask: Mask) -> bool:
         """Whether a mask lies mostly where nothing has to be found, and is no true object's match."""

@@ -16,11 +16,13 @@ import numpy as np
 from f2f.evaluation.methods import METHODS, Frame, Question, Toolkit, prepared
 from f2f.evaluation.truth import ALL, FrameTruth
 from f2f.labels import rle
-from f2f.labels.base import class_key, read_sized
+from f2f.labels.base import read_sized
 from f2f.labels.windows import Chain
-from f2f.pipeline.detector.instances import Instance, Instances
+from f2f.pipeline.detector.instances import Instance, Instances, class_key
 from f2f.pipeline.runtime.prefetch import prefetched
+from f2f.pipeline.sources.cuts import CutDetector
 from f2f.pipeline.sources.discovery import PathLike
+from f2f.storage.files import local_path
 from f2f.storage.layout import INPUT_FRAMES
 from f2f.trainer.run import Run
 
@@ -39,7 +41,7 @@ class Plan:
 
     @classmethod
     def checked(cls, run: Run, head: PathLike | None, methods: Sequence[str], horizons: Mapping[str, int]) -> Plan:
-        file = Path(head).expanduser().absolute() if head else None
+        file = local_path(head) if head else None
         return cls(run.files.location, file, prepared(run, methods, horizons, file), methods, horizons)
 
     def toolkit(self) -> Toolkit:
@@ -47,21 +49,35 @@ class Plan:
 
 
 def questions(part: Chain, horizons: Mapping[str, int]) -> Iterator[tuple[int, Frame, dict[str, Question]]]:
-    """For each target: its position, the frame before it, and a question for each horizon that there is room for."""
+    """For each target: its position, the frame before it, and a question for each horizon that its shot has room for.
+
+    A benchmark's own sequence has no cuts, and its one frame must always be scored.
+    """
     recent: deque[Frame] = deque(maxlen=INPUT_FRAMES + max(horizons.values()))
+    cuts, shot_length = CutDetector(), 0
     for position, pixels in enumerate(prefetched(part.source.read(part.picks, part.timeline.source_size))):
         recent.append(Frame(pixels))
-        pasts = {name: list(recent)[-steps - INPUT_FRAMES : -steps] for name, steps in horizons.items()}
+        shot_length = 1 if part.source.annotated is None and cuts.starts_shot(pixels) else shot_length + 1
         if position in part.targets:
-            whole = (name for name, past in pasts.items() if len(past) == INPUT_FRAMES)
-            yield position, recent[-2], {name: Question(pasts[name], horizons[name], recent[-1]) for name in whole}
+            asked = {
+                name: Question(list(recent)[-steps - INPUT_FRAMES : -steps], steps, recent[-1])
+                for name, steps in horizons.items()
+                if shot_length >= INPUT_FRAMES + steps
+            }
+            yield position, recent[-2], asked
 
 
 def score_part(plan: Plan, part: Chain) -> bytes:
-    """An npz file. It has `HORIZON/frames`, `HORIZON/METHOD/predictions` and `/windows`, and `cases` as JSON."""
+    """An npz file: `HORIZON/frames` and `/across_cuts`, `HORIZON/METHOD/predictions` and `/windows`, and `cases`."""
     arrays: dict[str, list[np.ndarray]] = defaultdict(list)
     kit, cases = plan.toolkit(), defaultdict(list)
     for position, before, asked in questions(part, plan.horizons):
+        frame = np.array([part.picks[position].frame])
+        for horizon, steps in plan.horizons.items():
+            if horizon not in asked and position >= INPUT_FRAMES - 1 + steps:
+                arrays[f"{horizon}/across_cuts"].append(frame)
+        if not asked:
+            continue
         future, file = next(iter(asked.values())).future, part.targets[position]
         velocity = kit.velocities(future, before)
         if file and plan.classes:
@@ -80,7 +96,7 @@ def score_part(plan: Plan, part: Chain) -> bytes:
                 arrays[f"{horizon}/{method}/windows"].append(window)
                 hits = int((predictions["outcomes"][:, ALL, 0] == 1).sum())
                 case["methods"][method] = {"found": hits, "instances": rle.dump(found)}
-            arrays[f"{horizon}/frames"].append(np.array([part.picks[position].frame]))
+            arrays[f"{horizon}/frames"].append(frame)
             cases[horizon].append(case)
     kept = json.dumps({horizon: _notable(found, plan.methods) for horizon, found in cases.items()})
     arrays["cases"].append(np.frombuffer(kept.encode(), np.uint8))

@@ -10,13 +10,13 @@ import torch
 from torch import Tensor
 
 from f2f.finetuning.loop import Job, fit
-from f2f.labels.base import Labels, class_key
-from f2f.pipeline.detector.instances import Mask
+from f2f.labels.base import Labels
+from f2f.pipeline.detector.instances import Mask, class_key
 from f2f.pipeline.detector.weights import Weights
 from f2f.pipeline.runtime import hardware
 
 _CROP = (512, 1024)
-"""Larger images are cropped to this, unscaled, because f2f runs detectors at a video's own size."""
+"""Larger images are cropped to this. They come at the scale that the detector will run at."""
 _FEWEST_PIXELS = 20
 
 _Example = tuple[Tensor, dict[str, Tensor]]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,15 +11,20 @@ import numpy as np
 
 from f2f.finetuning.detector import FROM_NOTHING, fit_detector, recipe_for
 from f2f.finetuning.loop import Job
-from f2f.finetuning.start import SMALL, starting_weights
+from f2f.finetuning.start import UNTRAINED, starting_weights
 from f2f.labels.base import Labels, read_sized
 from f2f.labels.cityscapes import GtFine
 from f2f.labels.coco import CocoLabels
 from f2f.labels.windows import open_labels
+from f2f.pipeline.detector.sidecar import sidecar_path
 from f2f.pipeline.detector.weights import COCO
+from f2f.pipeline.runtime import options
 from f2f.pipeline.sources.discovery import PathLike
+from f2f.pipeline.sources.sizes import network_size, resized, size_of
 from f2f.pipeline.sources.stills import read_image
 from f2f.storage.errors import F2FError
+from f2f.storage.files import explained, local_path
+from f2f.storage.records import Sampling
 
 
 @dataclass(frozen=True)
@@ -30,7 +37,7 @@ class FinetuneReport:
 
 
 def safetensors_path(out: PathLike) -> Path:
-    path = Path(out).expanduser().absolute()
+    path = local_path(out)
     if path.suffix != ".safetensors":
         raise F2FError(f"Weights are written as safetensors. Pass {path.with_suffix('.safetensors')} as --out.")
     return path
@@ -42,25 +49,39 @@ def finetune(
     *,
     detector: str | Path = COCO,
     images: PathLike | None = None,
+    input_size: str | Sequence[int] | None = None,
     steps: int = 6000,
     seed: int = 0,
 ) -> FinetuneReport:
     """Train a detector on a COCO JSON file, or on the `train` split of a folder in Cityscapes' layout."""
     path, labels = safetensors_path(out), open_labels(labelled)
+    if sidecar_path(path).exists():
+        raise F2FError(f"{sidecar_path(path)} would be read as describing the new detector. Pass another --out.")
     if isinstance(labels, CocoLabels):
-        pairs = labels.images(Path(images).expanduser() if images else labels.path.parent)
-        edited = [file.identity() for _, file in pairs]
+        pairs = labels.images(local_path(images) if images else labels.path.parent)
     else:
         assert isinstance(labels, GtFine)
-        pairs, edited = labels.images("train"), []
+        pairs = labels.images("train")
     start = starting_weights(detector, labels.classes, seed)
-    job = Job(path, start.digest, [(image.name, image.stat().st_size) for image, _ in pairs] + edited, steps, seed)
+    start = start if input_size is None else start.at_size(options.input_size(input_size))
+    size = start.architecture.input_size
+    job = Job(path, (start.digest, size), [(_content(image), file.identity()) for image, file in pairs], steps, seed)
+    start.announce(detector)
 
     def draw(random: np.random.Generator) -> tuple[np.ndarray, Labels]:
         image, file = pairs[random.integers(len(pairs))]
         pixels = read_image(image)
-        return pixels, read_sized(file, pixels.shape[:2], image)
+        found = read_sized(file, size_of(pixels), image)
+        if not size:
+            return pixels, found
+        scaled = network_size(found.size, Sampling(input_size=size, max_size=size[1]))
+        return resized(pixels, scaled), found.scaled(scaled)
 
-    recipe = FROM_NOTHING if detector == SMALL else recipe_for(start)
+    recipe = FROM_NOTHING if detector in UNTRAINED else recipe_for(start)
     resumed = steps if job.finished() else fit_detector(job, start, recipe, draw)
     return FinetuneReport(str(path), start.architecture.classes, len(pairs), steps, resumed)
+
+
+def _content(image: Path) -> bytes:
+    with explained("read", image), image.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").digest()

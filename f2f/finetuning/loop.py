@@ -19,7 +19,7 @@ from f2f.pipeline.runtime import hardware
 from f2f.pipeline.runtime.console import progress
 from f2f.pipeline.runtime.prefetch import prefetched
 from f2f.storage.errors import F2FError
-from f2f.storage.files import Folder
+from f2f.storage.files import Folder, sole_writer
 from f2f.storage.records import sha256
 from f2f.trainer import checkpoint
 
@@ -74,29 +74,34 @@ def fit(
     result: Callable[[], bytes],
 ) -> int:
     """Train from the job's checkpoint, if any, and write `result()`. Returns the step that it resumed from."""
+    files, key = Folder(job.path.parent), f"{job.path.name}.checkpoint"
     model.train().to(hardware.device(), memory_format=torch.channels_last)  # type: ignore[call-overload]
     optimiser = torch.optim.AdamW(model.parameters(), fused=True)
-    files, key = Folder(job.path.parent), f"{job.path.name}.checkpoint"
-    restored = checkpoint.restore(files, key, model, optimiser)
-    note: dict[str, Any] = restored[0] if restored else {**job.notes, "step": 0}
-    if note["job"] != job.notes["job"]:
-        raise F2FError(f"{files.path / key} was made with other inputs or options. Use those, or delete it.")
-    remaining, saved = range(note["step"], job.steps), time.monotonic()
-    batches = prefetched(draw(np.random.default_rng([job.seed, step])) for step in remaining)
-    with progress(f"Training {job.path.stem}", len(remaining)) as advance, torch.random.fork_rng():
-        for step, batch in zip(remaining, batches):
-            torch.manual_seed(job.seed << 32 | step)  # torchvision samples anchors and proposals from the global state
-            schedule = min((step + 1) / _WARM_UP_STEPS, 1) * (1 + math.cos(math.pi * step / job.steps)) / 2
-            optimiser.param_groups[0]["lr"] = learning_rate * schedule
-            _update(model, optimiser, loss(batch), step)
-            if time.monotonic() - saved > _SAVE_SECONDS:
-                checkpoint.save(files, key, model, optimiser, job.notes | {"step": step + 1}, {})
-                saved = time.monotonic()
-            advance(1)
-    model.eval()
-    files.write(job.path.name, result())
-    files.delete(key)
-    return note["step"]
+    with sole_writer(job.path), sole_writer(files.path / key):
+        if job.finished():  # by another process, since the caller looked
+            return job.steps
+        restored = checkpoint.restore(files, key, model, optimiser)
+        note: dict[str, Any] = restored[0] if restored else {**job.notes, "step": 0}
+        if note["job"] != job.notes["job"]:
+            raise F2FError(f"{files.path / key} was made with other inputs or options. Use those, or delete it.")
+        remaining, saved = range(note["step"], job.steps), time.monotonic()
+        batches = prefetched(draw(np.random.default_rng([job.seed, step])) for step in remaining)
+        with progress(f"Training {job.path.stem}", len(remaining)) as advance, torch.random.fork_rng():
+            for step, batch in zip(remaining, batches):
+                torch.manual_seed(
+                    job.seed << 32 | step
+                )  # torchvision samples anchors and proposals from the global state
+                schedule = min((step + 1) / _WARM_UP_STEPS, 1) * (1 + math.cos(math.pi * step / job.steps)) / 2
+                optimiser.param_groups[0]["lr"] = learning_rate * schedule
+                _update(model, optimiser, loss(batch), step)
+                if time.monotonic() - saved > _SAVE_SECONDS:
+                    checkpoint.save(files, key, model, optimiser, job.notes | {"step": step + 1}, {})
+                    saved = time.monotonic()
+                advance(1)
+        model.eval()
+        files.write(job.path.name, result())
+        files.delete(key)
+        return note["step"]
 
 
 def _update(model: nn.Module, optimiser: torch.optim.Optimizer, loss: Tensor, step: int) -> None:

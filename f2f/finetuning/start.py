@@ -3,20 +3,22 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from f2f.labels.base import class_key
+from f2f.pipeline.detector.instances import class_key
 from f2f.pipeline.detector.network import Architecture, build
 from f2f.pipeline.detector.weights import Weights, load_weights
 from f2f.pipeline.runtime import hardware
 
-SMALL = "small"
+SMALL, MEDIUM = "small", "medium"
+UNTRAINED = {SMALL: 32, MEDIUM: 128}
+"""The narrow networks that can be trained from nothing, with the channels of their pyramids."""
 _BY_CLASS = ("box_predictor.cls_score", "box_predictor.bbox_pred", "mask_predictor.mask_fcn_logits")
 
 
 def starting_weights(detector: str | Path, classes: Sequence[str], seed: int) -> Weights:
     """Weights for `classes`: a narrow untrained network, or a trained one with the rows of the classes it knows."""
     names = ("__background__", *classes)
-    trained = None if detector == SMALL else load_weights(detector)
-    shape = trained.architecture.model_copy(update={"classes": names}) if trained else _small(names)
+    trained = None if detector in UNTRAINED else load_weights(detector)
+    shape = trained.architecture.model_copy(update={"classes": names}) if trained else _narrow(names, str(detector))
     with hardware.seeded(seed):
         tensors = build(shape).state_dict()
     if not trained:
@@ -32,17 +34,17 @@ def starting_weights(detector: str | Path, classes: Sequence[str], seed: int) ->
                 new[label] = old[known.index(names[label])]
         else:
             tensors[name].copy_(value)
-    return Weights(shape, tensors)
+    return Weights(shape, tensors, trained.assumed)
 
 
-def _small(classes: tuple[str, ...]) -> Architecture:
+def _narrow(classes: tuple[str, ...], name: str) -> Architecture:
     return Architecture(
         classes=classes,
         bottleneck=False,
         stem=16,
         widths=(24, 32, 48, 64),
         depths=(1, 1, 1, 1),
-        channels=32,
+        channels=UNTRAINED[name],
         box_width=128,
         mask_widths=(32, 32),
         anchor_sizes=(16, 32, 64, 128, 256),

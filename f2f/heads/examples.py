@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from functools import cached_property, lru_cache
 
 import numpy as np
@@ -11,10 +10,10 @@ import torch
 import torch.nn.functional as F
 
 from f2f.heads.base import CELL, Targets
-from f2f.labels.base import LabelFile, Labels, LabelSet, class_key
+from f2f.labels.base import LabelFile, Labels, LabelSet
 from f2f.pipeline.detector.backbone import Pyramid
 from f2f.pipeline.detector.head import Head, Size
-from f2f.pipeline.detector.instances import Mask
+from f2f.pipeline.detector.instances import Mask, class_key
 from f2f.pipeline.detector.scoring import SURE_SCORE
 from f2f.pipeline.detector.weights import Weights
 from f2f.pipeline.runtime import hardware
@@ -67,10 +66,11 @@ class Examples:
     def whole(self, index: int) -> tuple[Pyramid, Targets]:
         return self._cropped(index, Crop(0, 0, *layout.grid(self.size(index), 0)))
 
-    def batch(self, indices: Sequence[int], random: np.random.Generator) -> tuple[Pyramid, Targets]:
+    def batch(self, indices: list[int], random: np.random.Generator) -> tuple[Pyramid, Targets]:
         """Crops, most of them around an object, half of them mirrored."""
-        chosen, crops = random.choice(indices, _BATCH), []
-        size = np.min([layout.grid(self.size(index), 0) for index in chosen], axis=0).clip(max=_CROP_PIXELS)
+        sizes, crops = self._crop_sizes[indices], []
+        size = sizes[random.choice(len(sizes), p=sizes.prod(1) / sizes.prod(1).sum())]
+        chosen = random.choice(np.array(indices)[(sizes == size).all(1)], _BATCH)  # a small frame shrinks no other
         for index in chosen:
             objects, whole = self._labels(index).objects, np.array(layout.grid(self.size(index), 0))
             centre = random.uniform(0, whole)
@@ -138,6 +138,10 @@ class Examples:
                 f"The labels in {file.path} are not the shape of {self._frames[index][0]}'s frames. Pass its own."
             )
         return labels.scaled(size)
+
+    @cached_property
+    def _crop_sizes(self) -> np.ndarray:
+        return np.array([layout.grid(self.size(index), 0) for index in range(len(self))]).clip(max=_CROP_PIXELS)
 
     @cached_property
     def _weights(self) -> Weights:

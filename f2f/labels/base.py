@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,7 +9,7 @@ from typing import Protocol
 
 import numpy as np
 
-from f2f.pipeline.detector.instances import Instances, Mask
+from f2f.pipeline.detector.instances import Instances, Mask, class_key
 from f2f.pipeline.detector.scoring import SURE_SCORE
 from f2f.pipeline.sources.source import Source
 from f2f.storage.errors import F2FError
@@ -62,11 +61,6 @@ class LabelSet(Protocol):
 
     def stored(self, clip: Clip, alone: bool) -> dict[int, LabelFile]:
         """The same for a stored clip, of which only the name is known. It may have none."""
-
-
-def class_key(name: str) -> str:
-    """Classes are matched by name, whatever its case, its spacing and the form of its accents."""
-    return " ".join(unicodedata.normalize("NFC", name).casefold().split())
 
 
 def read_sized(labels: LabelFile, size: tuple[int, ...], of: object) -> Labels:

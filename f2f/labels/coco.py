@@ -14,9 +14,10 @@ import numpy as np
 from pydantic import BaseModel, Field, FiniteFloat, NonNegativeInt, PositiveInt, ValidationError
 
 from f2f.labels import rle
-from f2f.labels.base import LabelFile, Labels, class_key
-from f2f.pipeline.detector.instances import Mask
-from f2f.pipeline.sources.source import MAX_PIXELS, Source
+from f2f.labels.base import LabelFile, Labels
+from f2f.pipeline.detector.instances import Mask, class_key
+from f2f.pipeline.sources.sizes import MAX_PIXELS
+from f2f.pipeline.sources.source import Source
 from f2f.pipeline.sources.stills import Stills, numbers
 from f2f.storage.errors import F2FError
 from f2f.storage.files import explained

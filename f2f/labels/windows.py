@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from f2f.labels.base import LabelFile, LabelSet
 from f2f.labels.cityscapes import find_gt_fine
 from f2f.labels.coco import CocoLabels
 from f2f.pipeline.runtime.pool import Pool
+from f2f.pipeline.sources.cuts import LOOKBACK
 from f2f.pipeline.sources.discovery import PathLike, Paths, describe, find_sources
 from f2f.pipeline.sources.source import Pick, Source, Timeline
 from f2f.storage.errors import F2FError
+from f2f.storage.files import local_path
 from f2f.storage.layout import INPUT_FRAMES
 from f2f.storage.records import Sampling
 
@@ -30,14 +31,14 @@ class Chain:
 
     def part(self, positions: Sequence[int], steps: int) -> Chain:
         """Some of the targets, with only the frames that forecasts of up to `steps` steps need."""
-        start = max(positions[0] - (INPUT_FRAMES - 1 + steps), 0)
+        start = max(positions[0] - (INPUT_FRAMES - 1 + steps) - (LOOKBACK - 1), 0)
         picks, timeline = self.picks[start : positions[-1] + 1], replace(self.timeline, picks=())
         return Chain(self.source, timeline, self.content, picks, {at - start: self.targets[at] for at in positions})
 
 
 def open_labels(path: PathLike) -> LabelSet:
     """A COCO JSON file, or Cityscapes' `gtFine`."""
-    found = Path(path).expanduser().absolute()
+    found = local_path(path)
     if not found.exists():
         raise F2FError(f"{found} does not exist. Pass Cityscapes' gtFine folder, or a COCO JSON file.")
     return CocoLabels(found) if found.is_file() else find_gt_fine(found)
@@ -108,5 +109,9 @@ def _chains(source: Source, labelled: Mapping[int, LabelFile] | None, least_step
 
 
 def _phases(source: Source, step: int) -> Iterator[Sequence[Pick]]:
-    every = replace(source, sampling=source.sampling.model_copy(update={"frame_step": 1})).scan().picks
+    every = (
+        replace(source, sampling=source.sampling.model_copy(update={"frame_step": 1, "step_seconds": None}))
+        .scan()
+        .picks
+    )
     return (every[phase::step] for phase in range(step))

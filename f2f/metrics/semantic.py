@@ -4,8 +4,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from f2f.labels.base import class_key
-from f2f.pipeline.detector.instances import Instances, Mask, drawn
+from f2f.pipeline.detector.instances import Instances, Mask, class_key, drawn
 
 MEASURES = ("ri", "voi", "gce")
 

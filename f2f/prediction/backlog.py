@@ -13,7 +13,7 @@ from f2f.pipeline.detector.instances import Instance, Instances, Mask
 from f2f.storage.files import Folder, explained
 from f2f.storage.records import sha256
 
-_FILE = ".unfinished-forecasts"
+FILE = ".unfinished-forecasts"
 _SEAL = 16
 
 
@@ -53,11 +53,9 @@ class Backlog:
 @contextmanager
 def backlog(files: Folder, job: str) -> Iterator[Backlog]:
     """Its file goes when the block ends without an error."""
-    with explained("write", files.path):
-        files.path.mkdir(parents=True, exist_ok=True)
-        with (files.path / _FILE).open("a+b") as file:
-            yield Backlog(file, job)
-    files.delete(_FILE)
+    with explained("write", files.path), (files.path / FILE).open("a+b") as file:
+        yield Backlog(file, job)
+    files.delete(FILE)
 
 
 def _packed(mask: Mask) -> tuple[object, ...]:

@@ -9,7 +9,6 @@ from typing import Any
 
 from f2f.labels import rle
 from f2f.pipeline.detector.instances import Instance, Instances
-from f2f.storage.files import replacing
 
 
 @contextmanager
@@ -18,7 +17,7 @@ def coco_writer(
 ) -> Iterator[Callable[[dict[str, Any], Instances], None]]:
     """Yields a function that adds an image, given as its COCO fields, with its instances."""
     images, ids = [], count(1)  # pycocotools takes an annotation id of 0 for "unmatched"
-    with replacing(path) as partial, partial.open("w") as file:
+    with path.open("w") as file:
         file.write('{"annotations": [')
 
         def add(image: dict[str, Any], instances: Instances) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ from pydantic import Field, FiniteFloat
 from f2f.pipeline.detector.head import Size
 from f2f.pipeline.detector.instances import Instance, Instances
 from f2f.prediction.doubts import Doubted, hedged
+from f2f.storage.errors import F2FError
 from f2f.storage.records import Record, parse
 from f2f.trainer.run import Run
 
@@ -20,7 +21,13 @@ FILE = "confidence.json"
 PRIOR = (0.5, 1, -1, 0, 0.5, -0.5, 0, 0, -1.5, -1, 0, 0.5, 1)
 """The coefficients that a fit to few objects stays near: for `_clues`, then for the five that `blended` adds."""
 CLUES = 8
-_SAME_OBJECT_IOU = 0.5
+_SAME_OBJECT_IOU, _SAME_MASK_IOU = 0.5, 0.7
+_SAME_SPEED = 0.15
+"""As a share of an object's side, in a step."""
+_SECOND_GUESS = 0.49
+"""The factor on its score, which is then never that of an object that is present."""
+_LEAST_VISIBLE = 0.2
+"""With less of it in the frame and uncovered, an object has left or is hidden."""
 _SHARES = (0.6, 0.4)
 """Of the forecast's mask and the carried one."""
 
@@ -30,8 +37,8 @@ class Candidate(NamedTuple):
     """With the head's score."""
     clues: list[float]
     """What tells whether its mask will match. None of it depends on the class or on how the scene looks."""
-    forecast: bool = True
-    """Whether the head found it in the forecast, and not only in the last real frame."""
+    exists: bool = True
+    """Whether only its place is in doubt. Otherwise the doubt counts against its being present too."""
 
 
 class Confidence(Record):
@@ -53,22 +60,57 @@ class Confidence(Record):
         where, data = f"{run.files.location}/{FILE}", run.files.read(FILE)
         return None if data is None else cls.unsealed(parse(data, where), where)
 
+    @classmethod
+    def fitted(cls, run: Run) -> Confidence | None:
+        """That of the run's present weights, if its model has one. Scores from any other would mean nothing."""
+        weights, found = run.digest(), cls.of(run)
+        if run.has_tuning and not (found and found.weights == weights):
+            raise F2FError(
+                f"{run.files.location} has not finished training: its scores are not yet fitted to its weights. "
+                f"Finish it with `f2f train {run.record.store} --run {run.files.location}`; "
+                "a smaller budget than before, such as `--minutes 1`, ends it at the weights that it has."
+            )
+        return found
 
-def scored(candidates: Iterator[Candidate], coefficients: Sequence[float], size: Size) -> Instances:
-    def weighed(item: Instance, clues: list[float], forecast: bool) -> Instance:
-        certainty = 0.5 + 0.5 * math.tanh(np.dot(coefficients, clues) / 2)
-        return replace(item, score=item.score * certainty, certainty=certainty if forecast else 1.0)
 
-    return Instances.of(size, (weighed(*candidate) for candidate in candidates))
+def scored(candidates: Iterable[Candidate], coefficients: Sequence[float], size: Size) -> Instances:
+    return Instances.of(size, (_weighed(candidate, coefficients) for candidate in candidates))
 
 
-def alone(forecast: Sequence[Doubted], steps: int, size: Size) -> Iterator[Candidate]:
+def merged(candidates: Iterable[Candidate], coefficients: Sequence[float], size: Size, most: int) -> Instances:
+    """As `scored`, with each object present once. Past `most`, those that are not present go first.
+
+    Nearly the same mask again is dropped. One that differs more stays as a second guess at the object.
+    """
+    kept: list[Instance] = []
+    for item in sorted((_weighed(candidate, coefficients) for candidate in candidates), key=_present_first):
+        if any(item.label == other.label and item.mask.iou(other.mask) > _SAME_MASK_IOU for other in kept):
+            continue
+        if item.present and any(other.present and _stacked(item, other) for other in kept):
+            item = replace(item, score=_SECOND_GUESS * item.score, certainty=1.0)
+        kept.append(item)
+    return Instances.of(size, sorted(kept, key=_present_first)[:most])
+
+
+def _present_first(item: Instance) -> tuple[bool, float]:
+    return not item.present, -item.score
+
+
+def _weighed(candidate: Candidate, coefficients: Sequence[float]) -> Instance:
+    item, clues, exists = candidate
+    certainty = 0.5 + 0.5 * math.tanh(np.dot(coefficients, clues) / 2)
+    return replace(item, score=item.score * certainty, certainty=certainty if exists else 1.0)
+
+
+def alone(forecast: Sequence[Doubted], steps: float, size: Size) -> Iterator[Candidate]:
     """The head's instances in the forecast, as they are."""
-    return (Candidate(item, _clues(item, doubt, steps, size, _odds(item))) for item, doubt in forecast)
+    return (Candidate(item, _clues(item, doubt, steps, size, _odds(item))) for item, doubt, _ in forecast)
 
 
-def blended(forecast: Sequence[Doubted], carried: Sequence[Doubted], steps: int, size: Size) -> Iterator[Candidate]:
+def blended(forecast: Sequence[Doubted], carried: Sequence[Doubted], steps: float, size: Size) -> Iterator[Candidate]:
     """Each of them joined with the same object as carried from the last real frame, then the objects that it lost.
+
+    Only the real frame says which objects exist. One that it is sure of stays present, unless it leaves or is hidden.
 
     The further clues are its overlap with surer ones, whether it was lost, whether it has a twin, the carried one's
     score, and the twins' IoU.
@@ -79,10 +121,10 @@ def blended(forecast: Sequence[Doubted], carried: Sequence[Doubted], steps: int,
         return item.with_mask(hedged(masks, _SHARES, doubt).within(size).trimmed())
 
     def crowding(item: Instance, others: Sequence[Doubted]) -> float:
-        return max((item.mask.iou(other.mask) for other, _ in others), default=0)
+        return max((item.mask.iou(other.item.mask) for other in others), default=0)
 
-    free = dict(carried)
-    for rank, (item, doubt) in enumerate(forecast):
+    free, in_front = {moved.item: moved for moved in carried}, []
+    for rank, (item, doubt, _) in enumerate(forecast):
         clues = [*_clues(item, doubt, steps, size, _odds(item)), crowding(item, forecast[:rank]), 0]
         alike = {other: item.mask.iou(other.mask) for other in free if other.label == item.label}
         twin = max(
@@ -91,13 +133,24 @@ def blended(forecast: Sequence[Doubted], carried: Sequence[Doubted], steps: int,
         if twin and alike[twin] > _SAME_OBJECT_IOU:
             del free[twin]
             joined = replace(masked(item, doubt, twin), score=max(item.score, twin.score))
-            yield Candidate(joined, [*clues, 1, _odds(twin), alike[twin]])
+            in_front += [twin] if twin.present else []
+            yield Candidate(joined, [*clues, 1, _odds(twin), alike[twin]], exists=twin.present)
         else:
-            yield Candidate(masked(item, doubt), [*clues, 0, 0, 0])
-    for item, doubt in free.items():
+            yield Candidate(masked(item, doubt), [*clues, 0, 0, 0], exists=False)
+    for item, doubt, in_view in free.values():
         if item.present:
             clues = [*_clues(item, doubt, steps, size, 0), crowding(item, forecast), 1, 0, _odds(item), 0]
-            yield Candidate(masked(item, doubt), clues, forecast=False)
+            covered = sum(item.mask.overlap(other.mask) for other in in_front) / item.mask.area
+            yield Candidate(masked(item, doubt), clues, exists=in_view * (1 - covered) >= _LEAST_VISIBLE)
+
+
+def _stacked(item: Instance, surer: Instance) -> bool:
+    """Whether it is the other once more: under another name, or a part of it, or a whole that moves with that part."""
+    if item.label != surer.label:
+        return item.mask.iou(surer.mask) > _SAME_MASK_IOU
+    together = math.dist(item.velocity, surer.velocity) < _SAME_SPEED * math.sqrt(surer.mask.area)
+    smaller = min(item.mask.area, surer.mask.area) if together else item.mask.area
+    return item.mask.overlap(surer.mask) > _SAME_MASK_IOU * smaller
 
 
 def _odds(item: Instance) -> float:
@@ -105,7 +158,7 @@ def _odds(item: Instance) -> float:
     return math.log(score / (1 - score)) / 3
 
 
-def _clues(item: Instance, doubt: float, steps: int, size: Size, odds: float) -> list[float]:
+def _clues(item: Instance, doubt: float, steps: float, size: Size, odds: float) -> list[float]:
     side, (left, top, right, bottom) = math.sqrt(item.mask.area), item.box
     return [
         1,

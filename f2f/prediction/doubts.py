@@ -22,6 +22,8 @@ class Doubted(NamedTuple):
     item: Instance
     doubt: float
     """About its place, in pixels."""
+    in_view: float = 1.0
+    """The share of it that is still inside the frame."""
 
 
 class Motion(NamedTuple):
@@ -29,7 +31,7 @@ class Motion(NamedTuple):
 
     planes: np.ndarray
     cell: float
-    steps: int
+    steps: float
 
     def arrived(self, found: Instances) -> list[Doubted]:
         """Instances of the frame that the motion ends in."""
@@ -44,9 +46,9 @@ class Motion(NamedTuple):
             offsets = places - centre
             growth = (offsets * values[:, :2]).sum(1).mean() / (np.square(offsets).sum(1).mean() + _LEAST_SPREAD)
             scale = float(np.clip(1 + growth, 0.5, 2))
-            mask = _stretched(item.mask, scale, centre * (1 - scale) + mean[:2]).within(found.size).trimmed()
-            if mask.area:
-                moved.append(self._doubted(item.with_mask(mask), mean))
+            whole = _stretched(item.mask, scale, centre * (1 - scale) + mean[:2])
+            if (mask := whole.within(found.size).trimmed()).area:
+                moved.append(self._doubted(item.with_mask(mask), mean)._replace(in_view=mask.area / whole.area))
         return moved
 
     def _doubted(self, item: Instance, mean: np.ndarray) -> Doubted:

@@ -9,7 +9,6 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageEnhance, ImageFont
 
 from f2f.pipeline.detector.instances import Instances
-from f2f.storage.files import replacing
 
 _COLOURS = np.array(
     [(0, 200, 255), (255, 64, 129), (255, 214, 0), (0, 230, 160), (178, 132, 255), (255, 128, 0), (130, 220, 40)]
@@ -61,7 +60,7 @@ def video_writer(path: Path, rate: float) -> Iterator[Callable[[np.ndarray], Non
     """Yields a function that adds an RGB frame to an H.264 file that browsers play."""
     import av
 
-    with replacing(path) as partial, partial.open("wb") as file, av.open(file, "w", format="mp4") as container:
+    with av.open(f"file:{path}", "w", format="mp4") as container:
         stream = container.add_stream(
             "libx264", Fraction(rate).limit_denominator(1001), {"crf": "18", "preset": "veryfast"}
         )

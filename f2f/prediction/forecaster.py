@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from importlib.metadata import version
-from pathlib import Path
+from itertools import pairwise
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -16,15 +17,17 @@ from torch import Tensor
 
 from f2f.pipeline.detector.backbone import Backbone, Pyramid
 from f2f.pipeline.detector.head import Head, Size
-from f2f.pipeline.detector.instances import Instances
+from f2f.pipeline.detector.instances import Instance, Instances
 from f2f.pipeline.detector.weights import Weights
 from f2f.pipeline.runtime import hardware
+from f2f.pipeline.sources.cuts import CutDetector
 from f2f.pipeline.sources.discovery import PathLike
-from f2f.pipeline.sources.source import network_size, resized
-from f2f.prediction.confidence import Confidence, alone, blended, scored
+from f2f.pipeline.sources.sizes import network_input, size_of
+from f2f.prediction.confidence import PRIOR, Confidence, alone, blended, merged, scored
 from f2f.prediction.doubts import Doubted, Motion
 from f2f.prediction.tracks import Tracker
 from f2f.storage.errors import F2FError
+from f2f.storage.files import local_path
 from f2f.storage.layout import INPUT_FRAMES, LEVELS
 from f2f.storage.records import sha256
 from f2f.storage.store import FeatureStore
@@ -39,6 +42,9 @@ if TYPE_CHECKING:
 
 HORIZONS = {"short": 1, "mid": 3, "long": 9}
 """In steps."""
+_MOST_STEPS = 1000
+_UNMEASURED_CERTAINTY = 0.25
+"""The factor on certainties when a shot has shown only one frame, and so no motion."""
 
 Links = Mapping[int, Tensor | None]
 """By level, what the models measured between a frame and the one a step before it."""
@@ -57,9 +63,11 @@ def check_frames(frames: Sequence[np.ndarray], count: int) -> None:
         raise F2FError(f"A forecast takes {wanted} (height, width, 3), not {len(frames)} of {sorted(shapes)}.")
 
 
-def check_steps(steps: int) -> None:
-    if steps < 1:
-        raise F2FError(f"steps must be 1 or more, not {steps}.")
+def steps_up_to(steps: float) -> list[float]:
+    """The whole steps before `steps`, and `steps` itself."""
+    if not isinstance(steps, int | float | np.number) or not 0 < steps <= _MOST_STEPS:
+        raise F2FError(f"steps must be a number above 0 and at most {_MOST_STEPS}, not {steps!r}.")
+    return [*range(1, math.ceil(steps)), int(steps) if steps % 1 == 0 else float(steps)]
 
 
 @dataclass(eq=False)
@@ -77,7 +85,7 @@ class Future(NamedTuple):
     """A forecast frame, `steps` steps after `origin`."""
 
     origin: Observation
-    steps: int
+    steps: float
     pyramid: Pyramid
     departures: Tensor | None
     """P2's, as in a model's `Step`."""
@@ -90,8 +98,8 @@ class Forecaster:
     def __init__(
         self, run: Run, *, head: PathLike | None = None, tuned: bool = True, proposals: int | None = None
     ) -> None:
-        self.run, self.sampling = run, run.header.manifest.sampling
-        self._confidence = Confidence.of(run) if tuned else None
+        self.run, self.sampling = run, run.sampling
+        self._confidence = Confidence.fitted(run) if tuned else None
         self._models = self.models()
         self.weights = Weights.of_store(run.header)
         self._codes = codes_read(run.record.settings.model, run.header.manifest)
@@ -109,25 +117,39 @@ class Forecaster:
         """Class names by label."""
         return (self._other_head or self.weights.architecture).classes
 
-    def predict(self, frames: Sequence[np.ndarray], steps: int = 3) -> list[Instances]:
+    def predict(self, frames: Sequence[np.ndarray], steps: float = 3) -> list[Instances]:
         """The instances of each of the next `steps` steps, at the frames' size and linked into tracks.
 
         Args:
-            frames: RGB uint8 (height, width, 3), oldest first and one step apart. The last four are used.
+            frames: RGB uint8 (height, width, 3), oldest first and one step apart. The last four are used, or
+                those of them that follow a scene cut.
         """
         past = [np.asarray(frame) for frame in frames[-INPUT_FRAMES:]]
         check_frames(past, INPUT_FRAMES)
-        check_steps(steps)
-        futures = self.rollout([self.observe(frame) for frame in past], steps)
-        return Tracker().extend([self.instances(future) for future in futures])
+        times, cuts = steps_up_to(steps), CutDetector()
+        first = max(at * cuts.starts_shot(frame) for at, frame in enumerate(past))
+        seen = [self.observe(frame) for frame in past[first:]]
+        # The shot's first frame and first motion stand in for those that it is too young to have.
+        links = [self.link(newer, older) for older, newer in pairwise(seen if len(seen) > 1 else 2 * seen)]
+        futures = self.rollout((first * seen[:1] + seen), times, (first * links[:1] + links)[1 - INPUT_FRAMES :])
+        found = [self.instances(future) for future in futures]
+        if len(seen) == 1:
+            found = [Instances(own.size, tuple(map(_unmeasured, own))) for own in found]
+        return Tracker().extend(found, np.diff([0, *times]).tolist())
 
     def stream(
-        self, steps: int = 3, *, step_seconds: float | None = None, every_step: bool = False, every_frame: bool = False
+        self,
+        steps: float = 3,
+        *,
+        step_seconds: float | None = None,
+        every_step: bool = False,
+        every_frame: bool = False,
     ) -> Stream:
         """Something to `push` live frames into, one at a time.
 
         Args:
-            step_seconds: The time between the frames that a forecast reads. By default, the run's.
+            step_seconds: The time of a step, by default the run's. A forecast is `steps` times that far ahead,
+                however far apart the frames come.
             every_step: Give the masks of each step, not only of the last.
             every_frame: Forecast from each frame, not only from those a step apart.
         """
@@ -145,9 +167,8 @@ class Forecaster:
         return models
 
     def observe(self, frame: np.ndarray) -> Observation:
-        source_size = frame.shape[0], frame.shape[1]
-        size = network_size(source_size, self.sampling.max_size)
-        return Observation(self._backbone(resized(frame, size), self._codes), size, source_size)
+        pixels = network_input(frame, self.sampling)
+        return Observation(self._backbone(pixels, self._codes), size_of(pixels), size_of(frame))
 
     def read(self, store: FeatureStore, clip: str, position: int, levels: Sequence[int] = LEVELS) -> Pyramid:
         """A stored frame, as `observe` would give it."""
@@ -163,18 +184,20 @@ class Forecaster:
     def rollout(
         self,
         past: Sequence[Observation],
-        steps: int,
-        first: int = 1,
+        steps: Sequence[float],
         links: Sequence[Links] = (),
         models: Mapping[int, LevelModel] | None = None,
     ) -> Iterator[Future]:
-        """Steps `first` to `steps`. A level that `models` lacks is the next coarser one, enlarged."""
+        """At each of `steps`, in units of the time between the frames seen.
+
+        A level that `models` lacks is the next coarser one, enlarged.
+        """
         models = models or self._models
         levels = [
-            model.rollout([seen.pyramid[level] for seen in past], steps, first, [link[level] for link in links])
+            model.forecast([seen.pyramid[level] for seen in past], steps, [link[level] for link in links])
             for level, model in models.items()
         ]
-        for number, futures in enumerate(zip(*levels), start=first):
+        for number, futures in zip(steps, zip(*levels)):
             by_level = dict(zip(models, futures))
             pyramid = {level: models[level].sharpened(future.frame) for level, future in by_level.items()}
             for level in sorted(set(LEVELS) - set(pyramid), reverse=True):
@@ -200,10 +223,10 @@ class Forecaster:
         fitted, size = self._confidence, future.origin.source_size
         if not fitted or future.arrivals is None:
             return self.raw(future)
-        if not (blend and fitted.blending) or self._other_head:
+        if not blend or self._other_head:
             return scored(alone(self.arrived(future), future.steps, size), fitted.coefficients, size)
-        found = scored(blended(self.arrived(future), self.carried(future), future.steps, size), fitted.blending, size)
-        return Instances(size, found.objects[: self.weights.architecture.detections])
+        candidates = blended(self.arrived(future), self.carried(future), future.steps, size)
+        return merged(candidates, fitted.blending or PRIOR, size, self.weights.architecture.detections)
 
     def arrived(self, future: Future) -> list[Doubted]:
         return motion(future.arrivals, future.origin, future.steps).arrived(self.raw(future))
@@ -230,16 +253,20 @@ class Forecaster:
 def digest(run: Run, head: PathLike | None) -> str:
     """A hash that changes with anything that a run's forecasts depend on."""
     other = head and tensor_file.digest({name: x.cpu() for name, x in _other_head(run, head).state_dict().items()})
-    return sha256(str((version("f2f"), run.digest(), run.header.manifest, Confidence.of(run), other)))
+    return sha256(str((version("f2f"), run.digest(), run.sampling, run.header.manifest, Confidence.fitted(run), other)))
+
+
+def _unmeasured(item: Instance) -> Instance:
+    return replace(item, score=_UNMEASURED_CERTAINTY * item.score, certainty=_UNMEASURED_CERTAINTY * item.certainty)
 
 
 def _other_head(run: Run, file: PathLike) -> BoxlessHead:
     from f2f.heads.files import load_head
 
-    return load_head(Path(file).expanduser(), run.header.manifest)
+    return load_head(local_path(file), run.header.manifest)
 
 
-def motion(cells: Tensor | None, seen: Observation, steps: int) -> Motion:
+def motion(cells: Tensor | None, seen: Observation, steps: float) -> Motion:
     """P2's departures or arrivals, in the pixels of the source."""
     assert cells is not None
     cell = 2 ** LEVELS[0] * seen.source_size[1] / seen.size[1]

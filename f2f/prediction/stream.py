@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import math
 from collections import deque
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from f2f.pipeline.detector.instances import Instances
-from f2f.prediction.forecaster import Forecaster, Links, Observation, check_frames, check_steps
+from f2f.pipeline.sources.cuts import CutDetector
+from f2f.prediction.forecaster import Forecaster, Links, Observation, check_frames, steps_up_to
 from f2f.prediction.tracks import Tracker
 from f2f.storage.errors import F2FError
 from f2f.storage.layout import INPUT_FRAMES
@@ -18,13 +20,15 @@ from f2f.storage.records import Sampling
 
 _UNEVEN = 2.5
 """A gap this many times as long or as short as the one before it is a break in the video."""
+_LONGEST_PAUSE = 3
+"""Tracks end when there has been no forecast for this many windows' time."""
 
 
 @dataclass(frozen=True)
 class Forecast:
     time: float
     """The moment that it is for, on the clock of the frames' timestamps."""
-    step: int
+    step: float
     instances: Instances
 
 
@@ -43,50 +47,71 @@ class Window(NamedTuple):
         link, kept = forecaster.link(seen, before.frames[-1]), 1 - INPUT_FRAMES
         return cls((*before.times[kept:], time), (*before.frames[kept:], seen), (*before.links, link)[kept:])
 
-    def forecasts(self, forecaster: Forecaster, steps: int, first: int) -> list[Instances]:
-        """Steps `first` to `steps`; none until the window is full."""
+    def forecasts(self, forecaster: Forecaster, steps: Sequence[float], step_time: float) -> list[Instances]:
+        """That many times `step_time` ahead, however far apart its own frames are; none until it is full."""
         if len(self.frames) < INPUT_FRAMES:
             return []
-        return [forecaster.instances(future) for future in forecaster.rollout(self.frames, steps, first, self.links)]
+        pace = round(step_time * (INPUT_FRAMES - 1) / (self.times[-1] - self.times[0]), 3) or 1e-3
+        futures = forecaster.rollout(self.frames, [pace * step for step in steps], self.links)
+        return [_paced(forecaster.instances(future), pace) for future in futures]
 
 
 class Stream:
     """Each frame's features and motion are computed once, and forgotten when no window can need them."""
 
     def __init__(
-        self, forecaster: Forecaster, steps: int, step_seconds: float | None, every_step: bool, every_frame: bool
+        self, forecaster: Forecaster, steps: float, step_seconds: float | None, every_step: bool, every_frame: bool
     ) -> None:
-        check_steps(steps)
+        self._steps = steps_up_to(steps)[0 if every_step else -1 :]
         step = step_seconds if step_seconds is not None else forecaster.sampling.step_seconds or Sampling().step_seconds
-        if not step or not 0 < step < math.inf:
-            raise F2FError(f"step_seconds must be above 0, not {step}.")
-        self._forecaster, self._steps, self._step, self._every_frame = forecaster, steps, step, every_frame
-        self._first = 1 if every_step else steps
+        if not isinstance(step, int | float | np.number) or not 0 < step < math.inf:
+            raise F2FError(f"step_seconds must be a number above 0, not {step!r}.")
+        self._forecaster, self._step, self._every_frame, self._cuts = (
+            forecaster,
+            float(step),
+            every_frame,
+            CutDetector(),
+        )
         self._windows: deque[Window] = deque()
-        self._tracker, self._now, self._forecast_at = Tracker(), -math.inf, -math.inf
+        self._tracker = Tracker()
+        self._now = self._forecast_at = -math.inf
 
     def push(self, frame: np.ndarray, time: float) -> list[Forecast]:
         """Take an RGB uint8 frame and its time in seconds. The list is empty while there is nothing new to forecast."""
         frame = np.asarray(frame)
         check_frames([frame], 1)
-        if not self._now < time < math.inf:
+        if time is None or not self._now < time < math.inf:
             raise F2FError(
                 f"Timestamps must rise, and {time} came after {self._now}. Start a new stream for a new video."
             )
         slack, self._now = (time - self._now) / 2, time
         if self._windows and self._windows[-1].frames[-1].source_size != frame.shape[:2]:
-            self._windows.clear()
+            self._start_again()
         # The newest window that is old enough to go on from is the nearest to a step ago.
         ripe = [window for window in self._windows if time - window.times[-1] + slack >= self._step]
         if self._windows and not ripe and not self._every_frame:
             return []
+        if self._cuts.starts_shot(frame):
+            self._start_again()
+            ripe = []
         window = Window.after(ripe[-1] if ripe else None, self._forecaster, frame, time)
         for _ in ripe[:-1] if self._every_frame else ripe:
             self._windows.popleft()
         self._windows.append(window)
-        if not (futures := window.forecasts(self._forecaster, self._steps, self._first)):
+        if not (futures := window.forecasts(self._forecaster, self._steps, self._step)):
             return []
-        step = (time - window.times[0]) / (INPUT_FRAMES - 1)
-        gap, self._forecast_at = min((time - self._forecast_at) / step, INPUT_FRAMES), time
-        tracked = self._tracker.extend(futures, gap, anchor=0)
-        return [Forecast(time + number * step, number, found) for number, found in enumerate(tracked, self._first)]
+        gap, self._forecast_at = (time - self._forecast_at) / self._step, time
+        if gap * self._step > _LONGEST_PAUSE * (time - window.times[0]):
+            self._tracker.forget()
+        tracked = self._tracker.extend(futures, [gap, *np.diff(self._steps).tolist()], anchor=0)
+        return [Forecast(time + step * self._step, step, found) for step, found in zip(self._steps, tracked)]
+
+    def _start_again(self) -> None:
+        self._windows.clear()
+        self._tracker.forget()
+
+
+def _paced(found: Instances, pace: float) -> Instances:
+    """With velocities for a step that is `pace` times the time between the frames."""
+    objects = (replace(item, velocity=(pace * item.velocity[0], pace * item.velocity[1])) for item in found)
+    return Instances(found.size, tuple(objects))

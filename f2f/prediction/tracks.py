@@ -20,11 +20,16 @@ class Tracker:
         self._ids = count(1)
         self._known: list[tuple[Instance, int]] = []  # with the number of calls that each has been missing for
 
-    def extend(self, frames: Sequence[Instances], gap: float = 1, anchor: int = -1) -> list[Instances]:
-        """Frames a step apart, the first `gap` steps after the remembered one. `frames[anchor]` is remembered next."""
-        layers = [[_ahead(item, gap) for item, _ in self._known], *map(list, frames)]
+    def forget(self) -> None:
+        """End every track, as a scene cut does. Their ids are not used again."""
+        self._known = []
+
+    def extend(self, frames: Sequence[Instances], gaps: Sequence[float] = (), anchor: int = -1) -> list[Instances]:
+        """`gaps` are the steps from the frame before to each, by default one. `frames[anchor]` is remembered next."""
+        gaps = gaps or [1] * len(frames)
+        layers = [[_ahead(item, gaps[0]) for item, _ in self._known], *map(list, frames)]
         scores = [
-            link_scores(before if index == 0 else [_ahead(item, 1) for item in before], after)
+            link_scores(before if index == 0 else [_ahead(item, gaps[index]) for item in before], after)
             for index, (before, after) in enumerate(pairwise(layers))
         ]
         ids = {(0, at): item.track for at, item in enumerate(layers[0])}

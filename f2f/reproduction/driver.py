@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,7 @@ from f2f.evaluation.page import Table, render
 from f2f.evaluation.report import EvaluationReport, shown
 from f2f.evaluation.submission import export
 from f2f.finetuning.driver import finetune
-from f2f.finetuning.start import SMALL
+from f2f.finetuning.start import UNTRAINED
 from f2f.labels.cityscapes import find_gt_fine
 from f2f.pipeline.detector.weights import COCO, load_weights
 from f2f.pipeline.extraction.driver import extract
@@ -30,12 +31,12 @@ from f2f.pipeline.sources.discovery import PathLike, SkippedError, find_sources
 from f2f.prediction.forecaster import HORIZONS
 from f2f.reproduction.published import TABLES, TEST_SET, Published
 from f2f.storage.errors import F2FError
-from f2f.storage.files import Folder, holds_other_files
+from f2f.storage.files import Folder, holds_other_files, local_path
 from f2f.storage.layout import INPUT_FRAMES
 from f2f.storage.records import Sampling
 from f2f.training.driver import train
 
-_MARK = "reproduction"
+_MARK, _TABLES = "reproduction", "tables.html"
 _BESIDE = "Beside each figure, in brackets, is the paper's on Cityscapes."
 
 
@@ -61,17 +62,19 @@ def reproduce(
     workers: int | None = None,
 ) -> ReproduceReport:
     """Run the paper's experiments on a Cityscapes root. The options are those of `f2f reproduce`."""
-    labels, files = find_gt_fine(Path(cityscapes).expanduser().absolute()), Folder(out)
+    labels, files = find_gt_fine(local_path(cityscapes)), Folder(out)
     root, store, run = labels.path.parent, files.path / "store.zarr", files.path / "run"
     find_sources(root, "train", Sampling())
     sequences, _ = find_sources(root, "val", Sampling())
     if files.read(_MARK) is None and holds_other_files(files, ()):
         raise F2FError(f"{files.location} holds other files. Pass a new folder as --out.")
     with files.lock(), ExitStack() as stack:
+        files.sweep()
         files.write(_MARK, b"")
-        if detector == SMALL or set(labels.classes) - set(load_weights(detector).architecture.classes):
+        if detector in UNTRAINED or set(labels.classes) - set(load_weights(detector).architecture.classes):
             say("Training the detector on Cityscapes' classes")
-            detector = finetune(root, files.path / "detector.safetensors", detector=detector, steps=steps).detector
+            tuned = files.path / "detector.safetensors"
+            detector = finetune(root, tuned, detector=detector, input_size="native", steps=steps).detector
         if workers != 1:
             stack.enter_context(ray_session())
         say("Extracting features")
@@ -84,12 +87,13 @@ def reproduce(
             say(f"Training the baseline {kind}")
             baselines.train(kind, root, run, truth=root, steps=steps)
         say("Scoring every method")
-        scores = evaluate(run, root, methods=list(METHODS), truth=root, out=files.path / "evaluation", workers=workers)
+        score = partial(evaluate, run, root, truth=root, overwrite=True, workers=workers)
+        scores = score(methods=list(METHODS), out=files.path / "evaluation")
         results = dict(scores.results)
         if any(source.extended(INPUT_FRAMES - 1 + HORIZONS["long"]) != source for source in sequences):
             methods, folder = list(TABLES[-1].rows), files.path / "evaluation-long"
             try:
-                long = evaluate(run, root, methods=methods, horizons="long", truth=root, out=folder, workers=workers)
+                long = score(methods=methods, horizons="long", out=folder)
             except SkippedError as error:  # most sequences are too short, and its report lists them
                 long = error.report
             results |= long.results
@@ -105,8 +109,8 @@ def reproduce(
             else "There is no test split here."
         )
         tables.insert(3, _beside(TEST_SET, {})._replace(note=f"Only Cityscapes' server can score the test set. {sent}"))
-        page = render(files, "tables.html", "The paper's experiments", scores, tables, {})
-    return ReproduceReport(page, scores, submissions)
+        files.write(_TABLES, render("The paper's experiments", scores, tables, {}))
+    return ReproduceReport(str(files.path / _TABLES), scores, submissions)
 
 
 def _beside(table: Published, results: Mapping[str, Any]) -> Table:

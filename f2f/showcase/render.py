@@ -8,7 +8,8 @@ from collections.abc import Sequence
 import numpy as np
 from PIL import Image, ImageDraw
 
-from f2f.showcase.world import PAVEMENT_EDGE, PERSON, ROAD_HALF_WIDTH, Actor, Building, Colour, Street
+from f2f.showcase.signs import OUTLINES, SIGNS
+from f2f.showcase.world import CAR, PAVEMENT_EDGE, PERSON, ROAD_HALF_WIDTH, Actor, Building, Colour, Street
 
 Point = tuple[float, float, float]
 
@@ -30,7 +31,7 @@ def render(street: Street, time: float, size: tuple[int, int]) -> tuple[np.ndarr
             canvas.panel((x - 0.08, x + 0.08), (0, 5), (z, z), (70, 72, 76), _POLE)
         elif z > canvas.z:
             actor = street.actors[index]
-            (_person if actor.label == PERSON else _car)(canvas, actor, time, 1000 * actor.label + index)
+            {PERSON: _person, CAR: _car}.get(actor.label, _sign)(canvas, actor, time, 1000 * actor.label + index)
     return np.asarray(canvas.picture), np.asarray(canvas.ids).astype(np.uint16)
 
 
@@ -108,6 +109,13 @@ def _person(canvas: _Canvas, actor: Actor, time: float, id_: int) -> None:
         part([(0, 0.5), (side * 0.38, 0.5), (foot + side * 0.15, 0), (foot - side * 0.15, 0)], actor.colours[1])
     part([(-0.5, 0.46), (0.5, 0.46), (0.42, 0.82), (-0.42, 0.82)], actor.colours[0])
     part([(0.23 * math.cos(turn), 0.9 + 0.1 * math.sin(turn)) for turn in np.arange(8) * math.pi / 4], _SKIN)
+
+
+def _sign(canvas: _Canvas, actor: Actor, time: float, id_: int) -> None:
+    (x, z), (side, _, _), outline = actor.at(time), actor.size, np.array(OUTLINES[SIGNS[actor.label][1]])
+    for scale, colour in zip((1, 0.45), actor.colours):
+        corners = outline.mean(0) + scale * (outline - outline.mean(0))
+        canvas.polygon([(x + across * side, 0.7 + up * side, z) for across, up in corners], colour, id_)
 
 
 def _car(canvas: _Canvas, actor: Actor, time: float, id_: int) -> None:

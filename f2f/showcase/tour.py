@@ -14,7 +14,7 @@ from rich.text import Text
 from f2f.evaluation.driver import evaluate
 from f2f.evaluation.report import EvaluationReport
 from f2f.finetuning.driver import finetune
-from f2f.finetuning.start import SMALL
+from f2f.finetuning.start import MEDIUM, SMALL
 from f2f.pipeline.extraction.driver import extract
 from f2f.pipeline.runtime.console import say
 from f2f.pipeline.sources.discovery import PathLike
@@ -32,11 +32,13 @@ class Preset:
     world: World
     detector_steps: int
     minutes: float
+    detector: str = SMALL
 
 
 PRESETS = {
     "small": Preset(World((128, 256), 48, 32, 400), detector_steps=400, minutes=0.9),
     "large": Preset(World((192, 384), 200, 100, 1200), detector_steps=1200, minutes=4),
+    "classes": Preset(World((128, 256), 100, 100, 2000, signs=True), detector_steps=1200, minutes=2, detector=MEDIUM),
 }
 
 
@@ -77,20 +79,23 @@ def demo(out: PathLike | None = None, *, preset: str = "small") -> DemoReport:
         seconds[name] = round(time.perf_counter() - started, 1)
 
     with files.lock():
+        files.sweep()
         files.write(_PRESET_FILE, preset.encode())
         with stage("world", f"Drawing a street world in {world}"):
             if not video.exists():  # it is written last
                 write_world(world, plan.world)
-                write_video(video, plan.world.size)
+                write_video(video, plan.world.size, signs=plan.world.signs)
         with stage("finetune", "Training a small Mask R-CNN on its labels"):
-            finetune(world, detector, detector=SMALL, steps=plan.detector_steps)
+            if not detector.exists():
+                finetune(plan.world.labels(world, "train"), detector, detector=plan.detector, steps=plan.detector_steps)
         with stage("extract", "Extracting features"):
             extract(world, store, detector=detector)
         with stage("train", "Training the forecaster, without labels"):
             train(store, run, minutes=plan.minutes)
         with stage("evaluate", "Scoring forecasts on streets that it has not seen"):
             methods = ("oracle", "f2f", "warp", "shift", "copy")
-            scores = evaluate(run, world, methods=methods, truth=world, out=files.path / "evaluation")
+            truth = plan.world.labels(world, "val")
+            scores = evaluate(run, world, methods=methods, truth=truth, out=files.path / "evaluation", overwrite=True)
         with stage("predict", "Forecasting a video"):
-            forecast = predict(run, video, files.path / "forecast")
+            forecast = predict(run, video, files.path / "forecast", overwrite=True)
     return DemoReport(files.location, scores, forecast, seconds)

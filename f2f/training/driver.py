@@ -66,12 +66,13 @@ def train(
     started, files, features = time.time(), Folder(run), FeatureStore.open(store)
     chosen, source = _levels(levels), Run.open(init) if init else None
     flags = {"model": model, "minutes": minutes, "steps": steps, "seed": seed, "p5_start": p5_start}
-    if files.read(RECORD) is None and (holds_other_files(files, (STORE, *LEVEL_NAMES)) or "://" in str(run)):
+    if files.read(RECORD) is None and holds_other_files(files, (STORE, *LEVEL_NAMES)):
         raise F2FError(f"{run} is not a run and not an empty folder. Pass a new folder as --run.")
     if source and not model and not config and files.read(RECORD) is None:
         flags["model"] = source.record.settings.model
 
     with files.lock(), Pool(workers, ray_address, costs=[COSTS[level] for level in chosen]) as pool:
+        files.sweep()
         current = Run.open(run) if files.read(RECORD) is not None else None
         settings = resolve(
             current.record.settings if current else None,

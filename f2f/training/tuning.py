@@ -24,6 +24,7 @@ from f2f.storage.records import to_json
 from f2f.storage.store import FeatureStore
 from f2f.trainer.models.base import LevelModel
 from f2f.trainer.run import Run, weights_key
+from f2f.trainer.split import usable_shots
 
 _SHARE, _MOST_SECONDS, _MOST_WINDOWS = 0.15, 150, 600
 _STEPS = (3, 1, 3, 2)
@@ -59,12 +60,12 @@ class _Moves(NamedTuple):
 def seconds_for(run: Run) -> float | None:
     """This stage's part of a budget of minutes."""
     minutes = run.record.settings.p2.minutes
-    return min(_SHARE * 60 * minutes, _MOST_SECONDS) if minutes and _knows_its_doubt(run) else None
+    return min(_SHARE * 60 * minutes, _MOST_SECONDS) if minutes and run.has_tuning else None
 
 
 def tune(run: Run, store: FeatureStore) -> float:
     """Fit the run's confidence, unless it is up to date or a level is missing. Returns the seconds that it took."""
-    if not _knows_its_doubt(run) or not all((run.files.path / weights_key(level)).exists() for level in LEVELS):
+    if not run.has_tuning or not all((run.files.path / weights_key(level)).exists() for level in LEVELS):
         return 0
     started, digest, seconds = time.monotonic(), run.digest(), seconds_for(run)
     with suppress(DamagedError):
@@ -88,7 +89,7 @@ def tune(run: Run, store: FeatureStore) -> float:
         model.reach = reach
     plain, mixed = [], []
     for past, steps, truth in windows(1, "Tuning the scores"):
-        (future,), size = forecaster.rollout(past, steps, steps, models=models), past[-1].source_size
+        (future,), size = forecaster.rollout(past, [steps], models=models), past[-1].source_size
         arrived = forecaster.arrived(future)
         plain.append(_rows(alone(arrived, steps, size), truth))
         mixed.append(_rows(blended(arrived, forecaster.carried(future), steps, size), truth))
@@ -104,16 +105,14 @@ def tune(run: Run, store: FeatureStore) -> float:
     return fitted.seconds
 
 
-def _knows_its_doubt(run: Run) -> bool:
-    return run.record.settings.model == "motion" and run.record.version > 1
-
-
 def _windows(forecaster: Forecaster, store: FeatureStore, known: dict[tuple[str, int], Instances]) -> Iterator[_Window]:
     """In a fixed random order. `known` keeps the head's instances by frame, since windows share frames."""
     record = forecaster.run.record
-    clips, random = sorted(record.clips), np.random.default_rng(record.settings.p2.seed)
-    lengths = [len(store.frames(clip)) for clip in clips]
-    firsts = np.cumsum([0, *(length - INPUT_FRAMES for length in lengths)])
+    shots, random = (
+        usable_shots(map(store.record, sorted(record.clips))),
+        np.random.default_rng(record.settings.p2.seed),
+    )
+    firsts = np.cumsum([0, *(stop - start - INPUT_FRAMES for _, start, stop in shots)])
 
     def stored(clip: str, position: int) -> Observation:
         size = store.record(clip).size
@@ -122,8 +121,9 @@ def _windows(forecaster: Forecaster, store: FeatureStore, known: dict[tuple[str,
     order = random.choice(firsts[-1], min(firsts[-1], _MOST_WINDOWS), replace=False)
     for index, wanted in zip(order.tolist(), cycle(_STEPS)):
         which = int(firsts.searchsorted(index, "right")) - 1
-        clip, last = clips[which], index - int(firsts[which]) + INPUT_FRAMES - 1
-        steps = min(wanted, lengths[which] - 1 - last)
+        clip, start, stop = shots[which]
+        last = start + index - int(firsts[which]) + INPUT_FRAMES - 1
+        steps = min(wanted, stop - 1 - last)
         past = [stored(clip, at) for at in range(last + 1 - INPUT_FRAMES, last + 1)]
         for at in (last, last + steps):
             if (clip, at) not in known:
@@ -137,7 +137,7 @@ def _moves(forecaster: Forecaster, model: LevelModel, window: _Window) -> _Moves
     past, last = [seen.pyramid[LEVELS[0]] for seen in window.past], window.past[-1]
     links, motions = [model.link(newer, older) for older, newer in pairwise(past)], []
     for model.reach in (1, 2):
-        (step,) = model.rollout(past, window.steps, window.steps, links)
+        (step,) = model.forecast(past, [window.steps], links)
         motions.append(motion(step.departures, last, window.steps))
     objects = [Instances(last.source_size, (item,)) for item in forecaster.detect(last) if item.present]
     pairs = [

@@ -1,13 +1,18 @@
 """Finding the basis: the directions in which objects' features both vary and move the head's outputs."""
 
 from collections.abc import Sequence
+from functools import partial
 
+import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
-from f2f.pipeline.detector.backbone import Pyramid
+from f2f.pipeline.detector.backbone import Backbone, Pyramid
 from f2f.pipeline.detector.head import Head, Size
 from f2f.pipeline.detector.scout import Sightings
+from f2f.pipeline.runtime.hardware import Map
+from f2f.pipeline.sources.sizes import size_of
 from f2f.storage.basis import Basis
 from f2f.storage.layout import LEVELS
 
@@ -19,26 +24,16 @@ _PROPOSAL_SHARE = 0.25
 """Of the proposal network in the sensitivity, against 1 each for the box head and the mask head."""
 
 
-def fit_basis(head: Head, samples: Sequence[tuple[Pyramid, Size]]) -> Basis:
+def fit_basis(backbone: Backbone, head: Head, frames: Sequence[np.ndarray], each: Map) -> Basis:
     """With C the channels' covariance near objects and G the head's sensitivity, diagonalise `sqrt(G) C sqrt(G)`.
 
     A unit of error then costs the head about the same in every code, so one rounding step serves them all.
     """
-    means = torch.stack([torch.stack([p[level].mean((0, 2, 3)) for p, _ in samples]).mean(0) for level in LEVELS])
+    parts = zip(*each(partial(_statistics, backbone, head), frames, range(len(frames))))
+    means, moments, sensitivity = (torch.stack(part).mean(0) for part in parts)
     identity = torch.eye(means.shape[1], dtype=torch.float64)
-    covariance, sensitivity, cells = torch.zeros_like(identity), torch.zeros_like(identity), 0.0
-    random = torch.Generator().manual_seed(0)
-    for pyramid, size in samples:
-        with torch.no_grad():
-            maps = head.maps(pyramid)
-            proposals = head.propose(maps, size)[:_PROPOSALS]
-            boxes, scores, labels = head.refine(maps, proposals, size)
-        sightings = Sightings(boxes.cpu().numpy(), scores.cpu().numpy(), size)
-        for level, mean in zip(LEVELS, means):
-            weight = sightings.near(level).view(-1, 1).to(mean) + _BACKGROUND_WEIGHT
-            covariance += _outer((_cells(pyramid[level]) - mean) * weight.sqrt())
-            cells += float(weight.sum())
-        sensitivity += _sensitivity(head, pyramid, size, proposals, boxes[:_MASKS], labels[:_MASKS], random)
+    centring = torch.cat([identity.expand(len(LEVELS), -1, -1), -means[:, :, None]], 2)
+    covariance, cells = (centring @ moments @ centring.mT).sum(0), moments[:, -1, -1].sum()
 
     weights, directions = torch.linalg.eigh(_unit_trace(sensitivity) + _FLOOR * identity / len(identity))
     root = directions * weights.sqrt() @ directions.T
@@ -47,6 +42,23 @@ def fit_basis(head: Head, samples: Sequence[tuple[Pyramid, Size]]) -> Basis:
     axes *= axes.gather(0, axes.abs().argmax(0, keepdim=True)).sign()  # an eigenvector's sign is arbitrary
     analysis = axes.T @ root / variances.sum().clamp(min=1e-12).sqrt()
     return Basis(*(array.float().contiguous().cpu() for array in (means, analysis, analysis.inverse())))
+
+
+def _statistics(backbone: Backbone, head: Head, frame: np.ndarray, seed: int) -> tuple[Tensor, Tensor, Tensor]:
+    """By level, a frame's mean and its weighted second moments, with a constant channel last; and its sensitivity."""
+    pyramid, size = backbone(frame), size_of(frame)
+    with torch.no_grad():
+        maps = head.maps(pyramid)
+        proposals = head.propose(maps, size)[:_PROPOSALS]
+        boxes, scores, labels = head.refine(maps, proposals, size)
+    sightings, means, moments = Sightings(boxes.cpu().numpy(), scores.cpu().numpy(), size), [], []
+    for level in LEVELS:
+        cells = F.pad(_cells(pyramid[level]), (0, 1), value=1)
+        means.append(cells[:, :-1].mean(0).double().cpu())
+        moments.append(_outer(cells.mul_((sightings.near(level).view(-1, 1).to(cells) + _BACKGROUND_WEIGHT).sqrt())))
+    random = torch.Generator().manual_seed(seed)
+    sensitivity = _sensitivity(head, pyramid, size, proposals, boxes[:_MASKS], labels[:_MASKS], random)
+    return torch.stack(means), torch.stack(moments), sensitivity
 
 
 @torch.enable_grad()

@@ -2,24 +2,23 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
 
-from f2f.pipeline.runtime import hardware
-from f2f.pipeline.sources.source import Pick, Source, Timeline, resized
+from f2f.pipeline.sources.sizes import network_input
+from f2f.pipeline.sources.source import Pick, Source, Timeline
 
-_PIXELS = 640 * 400
-"""Larger frames are cropped to this, unscaled, so that a calibration sees many scenes in bounded time."""
-_MOST_FRAMES = 96
+_PIXELS, _FEWEST_FRAMES, _MOST_FRAMES = 10_000_000, 24, 240
+_GPU_FACTOR = 4
 
 
 def choose(timelines: Sequence[Timeline]) -> dict[int, list[Pick]]:
     """By position in `timelines`, frames spread over the clips and through each. Long clips get somewhat more."""
-    affordable = 96 if torch.cuda.is_available() else 40 if hardware.fast_dtype() == torch.bfloat16 else 24
-    pixels = np.mean([min(math.prod(timeline.size), _PIXELS) for timeline in timelines])
-    count = min(round(affordable * _PIXELS / pixels), _MOST_FRAMES)
+    pixels = np.mean([math.prod(timeline.size) for timeline in timelines])
+    factor = _GPU_FACTOR if torch.cuda.is_available() else 1
+    count = min(factor * max(round(_PIXELS / pixels), _FEWEST_FRAMES), _MOST_FRAMES)
     edges = np.cumsum([0, *(math.sqrt(len(timeline.picks)) for timeline in timelines)])
     chosen: dict[int, set[Pick]] = defaultdict(set)
     for spot in np.interp((np.arange(count) + 0.5) / count * edges[-1], edges, np.arange(len(edges))):
@@ -28,15 +27,12 @@ def choose(timelines: Sequence[Timeline]) -> dict[int, list[Pick]]:
     return {clip: sorted(picks) for clip, picks in chosen.items()}
 
 
-def read(source: Source, timeline: Timeline, picks: Sequence[Pick], seed: int) -> list[np.ndarray]:
-    """The chosen frames at the backbone's size, cropped where they are large."""
-    random = np.random.default_rng(seed)
-    scale = min(math.sqrt(_PIXELS / math.prod(timeline.size)), 1)
-    crops = []
+def read(source: Source, timeline: Timeline, picks: Sequence[Pick]) -> list[np.ndarray]:
+    """As uint8. They are whole, since a crop would hide the large objects."""
+    return [frame.round().astype(np.uint8) for frame in frames(source, timeline, picks)]
+
+
+def frames(source: Source, timeline: Timeline, picks: Sequence[Pick]) -> Iterator[np.ndarray]:
+    """Frames that lie far apart, as the backbone takes them."""
     for run in [[pick] for pick in picks] if timeline.random_access else [picks]:
-        for frame in source.read(run, timeline.source_size):
-            # Objects gather around the middle of a frame, so crops do.
-            starts = [round(random.beta(3, 3) * side * (1 - scale)) for side in timeline.size]
-            window = tuple(slice(start, start + round(side * scale)) for start, side in zip(starts, timeline.size))
-            crops.append(resized(frame, timeline.size)[window].copy())
-    return crops
+        yield from (network_input(frame, source.sampling) for frame in source.read(run, timeline.source_size))

@@ -1,46 +1,37 @@
-"""Choosing the smallest codec setting whose masks still agree with the uncompressed ones."""
+"""Choosing the fewest codes for the forecaster, and the smallest codec setting, whose masks still agree."""
 
 from bisect import bisect_left
 from collections.abc import Sequence
-from functools import cache
-from typing import NamedTuple
+from functools import cache, partial
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 
+from f2f.pipeline.calibration.agreement import LIGHT_HEAD, TARGETS, Outcome, Target, sure_objects
 from f2f.pipeline.calibration.fit import fit_basis
-from f2f.pipeline.calibration.spot_check import energy_by_code
-from f2f.pipeline.calibration.trial import LIGHT_HEAD, Outcome, Trial
-from f2f.pipeline.detector.backbone import Backbone, Pyramid
+from f2f.pipeline.calibration.trial import Sample, Trial
+from f2f.pipeline.detector.backbone import Backbone
 from f2f.pipeline.detector.head import Head
 from f2f.pipeline.detector.instances import Instances
-from f2f.pipeline.detector.scoring import Truth
-from f2f.pipeline.detector.scout import Sightings
+from f2f.pipeline.detector.scout import Scout
 from f2f.pipeline.detector.weights import Weights
 from f2f.pipeline.runtime import hardware
+from f2f.pipeline.sources.sizes import size_of
 from f2f.storage.basis import Basis
 from f2f.storage.layout import LEVELS
 from f2f.storage.records import Calibration, Codec, Quality
 
-
-class Target(NamedTuple):
-    ap50: float
-    ap: float
-
-    def met_by(self, outcome: Outcome) -> bool:
-        """AP must clear the target by two standard errors, or new footage would often fall below it."""
-        return outcome.agreement.ap50 >= self.ap50 and outcome.agreement.ap - 2 * outcome.ap_standard_error >= self.ap
-
-
-TARGETS: dict[Quality, Target] = {"small": Target(97, 80), "standard": Target(99, 88), "high": Target(99, 94)}
-
-_MODEL_SHARE = 0.98
-"""Of objects' variance, which the codes that the forecaster reads must hold. Forecasts miss far more than the rest."""
-_MODEL_CODES = (16, 32, 48, 64, 96, 128)
-_STEPS = [round(0.16 * 2 ** (-rung / 3), 5) for rung in range(15)]
+_MODEL_CODES = (16, 32, 48, 64, 96, 128, 192)
+_MODEL_TARGET = Target(97, 80)
+"""For the codes that the forecaster reads. A forecast's own error is far larger."""
+_STEPS = [round(0.16 * 2 ** (-rung / 3), 5) for rung in range(20)]
 """Coarsest first. The basis scales the codes of every detector to a total variance of 1."""
-_CAUTIOUS_STEP = _STEPS[-3]
+_CAUTIOUS_STEP = 0.01
 _FEWEST_OBJECTS = 10
+_LEAST_PROBABILITY = 1e-6
+"""A class that no proposal gives this much was never trained, as the gaps in COCO's 91 labels were not."""
+_STANDARD_ERRORS = 2
 _ERROR_MARGIN = 1.25
 _FLOAT16_BYTES = 1.8
 
@@ -48,25 +39,30 @@ _FLOAT16_BYTES = 1.8
 def calibrate(
     weights: Weights, frames: Sequence[np.ndarray], codec: Codec, quality: Quality, like: tuple[Basis, int] | None
 ) -> tuple[Basis, Calibration]:
-    """Fit a basis on every third frame and choose a setting on the others.
+    """Fit a basis on every third frame, count the forecaster's codes on all, and choose a setting on the others.
 
     `like` is a basis and its number of model codes, to keep. Agreement outranks speed, then size: if no setting
     reaches the target, the backbone is tried in float32, and then the store keeps float16 features.
     """
-    exact, head = Backbone(weights, torch.float32), Head(weights, limits=LIGHT_HEAD)
-    basis = like[0] if like else fit_basis(head, [(exact(frame), _size(frame)) for frame in frames[::3]])
-    held_out = [frame for index, frame in enumerate(frames) if index % 3]
-    codes, detections = [], []
-    for frame in held_out:
-        features = exact(frame)
-        detections.append(head(features, _size(frame)))
-        codes.append({level: basis.encode(planes, level) for level, planes in features.items()})
-    model_codes = like[1] if like else _model_codes(codes, detections)
+    with hardware.repeatable() as each:
+        exact, head = Backbone(weights, torch.float32), Head(weights, limits=LIGHT_HEAD)
+        basis = like[0] if like else fit_basis(exact, head, frames[::3], each)
+        expected = list(each(lambda frame: head(exact(frame), size_of(frame)), frames))
 
-    for dtype in dict.fromkeys([hardware.fast_dtype(), torch.float32]) if codec == "auto" else ():
-        computed = codes if dtype == torch.float32 else list(map(Backbone(weights, dtype, basis), held_out))
-        if coded := _coarsest(Trial(weights, basis, model_codes, dtype, computed, detections), TARGETS[quality]):
-            return basis, coded.model_copy(update={"needs_float32": dtype != hardware.fast_dtype()})
+        @cache
+        def samples(dtype: torch.dtype) -> list[Sample]:
+            backbone = Backbone(weights, dtype, basis)
+            return list(each(lambda frame, found: Sample.of(backbone(frame), found), frames, expected))
+
+        fast = hardware.fast_dtype()
+        model_codes = like[1] if like else _model_codes(weights, basis, samples(fast), each)
+        for dtype in dict.fromkeys([fast, torch.float32]) if codec == "auto" else ():
+            held_out = [sample for index, sample in enumerate(samples(dtype)) if index % 3]
+            scout = Scout(weights, dtype, basis, model_codes)
+            trial = Trial(Head(weights, dtype, basis, limits=LIGHT_HEAD), scout, held_out, each)
+            objects = sure_objects([sample.expected for sample in held_out])
+            if coded := _coarsest(trial, model_codes, TARGETS[quality] if objects >= _FEWEST_OBJECTS else None):
+                return basis, coded.model_copy(update={"needs_float32": dtype != fast})
     return basis, Calibration(
         model_codes=model_codes,
         setting=None,
@@ -77,29 +73,45 @@ def calibrate(
     )
 
 
-def _model_codes(codes: Sequence[Pyramid], detections: Sequence[Instances]) -> int:
-    energy = torch.stack([energy_by_code(x, Sightings.of(found)) for x, found in zip(codes, detections)]).sum(0)
-    enough = (count for count in _MODEL_CODES if energy[:count].sum() >= _MODEL_SHARE * energy.sum())
-    return min(next(enough, _MODEL_CODES[-1]), len(energy))
+def _model_codes(weights: Weights, basis: Basis, samples: Sequence[Sample], each: hardware.Map) -> int:
+    """The fewest leading codes from which the head still finds every class. With little to go by, all of them.
+
+    The frames cannot speak for a class that they do not show, so there is also a code for each that the detector knows.
+    """
+
+    def found(head: Head, count: int, sample: Sample) -> Instances:
+        return head(sample.codes(count), sample.expected.size)
+
+    @torch.no_grad()
+    def probabilities(head: Head, sample: Sample) -> torch.Tensor:
+        maps, size = head.maps(sample.codes()), sample.expected.size
+        return F.pad(head.box_logits(maps, head.propose(maps, size), size)[0].softmax(1), (0, 0, 0, 1)).amax(0)
+
+    whole = Head(weights, hardware.fast_dtype(), basis, limits=LIGHT_HEAD)
+    highest = torch.stack(list(each(partial(probabilities, whole), samples[::3]))).amax(0)
+    classes, expected = int((highest[1:] > _LEAST_PROBABILITY).sum()), [sample.expected for sample in samples]
+    for count in _MODEL_CODES if sure_objects(expected) >= _FEWEST_OBJECTS else ():
+        if classes <= count < basis.channels:
+            head = Head(weights, hardware.fast_dtype(), basis, count, LIGHT_HEAD)
+            if _MODEL_TARGET.met_by(Outcome.of(list(each(partial(found, head, count), samples)), expected), 0):
+                return count
+    return basis.channels
 
 
-def _coarsest(trial: Trial, target: Target) -> Calibration | None:
+def _coarsest(trial: Trial, model_codes: int, target: Target | None) -> Calibration | None:
     outcome = cache(lambda step: trial.outcome(trial.setting(step)[0]))
-    step, agreement = _CAUTIOUS_STEP, None
-    if sum(len(Truth.from_detections(found).required) for found in trial.detections) >= _FEWEST_OBJECTS:
-        rung = bisect_left(_STEPS, True, key=lambda step: target.met_by(outcome(step)))
-        if rung == len(_STEPS):
+    finest = trial.finest_step
+    step, agreement, steps = max(_CAUTIOUS_STEP, round(finest, 5)), None, [step for step in _STEPS if step >= finest]
+    if target:
+        rung = bisect_left(steps, True, key=lambda step: target.met_by(outcome(step), _STANDARD_ERRORS))
+        if rung == len(steps):
             return None
-        step, agreement = _STEPS[rung], outcome(_STEPS[rung]).agreement
+        step, agreement = steps[rung], outcome(steps[rung]).agreement
     setting, error = trial.setting(step)
     return Calibration(
-        model_codes=trial.model_codes,
+        model_codes=model_codes,
         setting=setting,
         error_limit=float(f"{error * _ERROR_MARGIN:.3g}"),
         agreement=agreement,
         bytes_per_pixel=trial.bytes_per_pixel(setting),
     )
-
-
-def _size(frame: np.ndarray) -> tuple[int, int]:
-    return frame.shape[0], frame.shape[1]

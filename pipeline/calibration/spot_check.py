@@ -5,7 +5,7 @@ from torch import Tensor
 
 from f2f.pipeline.detector.backbone import Pyramid
 from f2f.pipeline.detector.scout import Sightings
-from f2f.storage.codec import dequantise, quantise
+from f2f.storage.codec import dequantise, finest_step, quantise
 from f2f.storage.records import Calibration, Setting
 
 CHECKED_LEVEL = 3
@@ -19,13 +19,10 @@ def restored(integers: Tensor, level: int, step: float, like: Tensor) -> Tensor:
     return dequantise(integers[None], level, torch.tensor(step))[..., : like.shape[2], : like.shape[3]]
 
 
-def energy_by_code(codes: Pyramid, sightings: Sightings) -> Tensor:
-    return _mean(codes[CHECKED_LEVEL].square(), sightings)
-
-
 def errors_by_code(codes: Pyramid, step: float, sightings: Sightings) -> tuple[Tensor, Tensor]:
     """Each code's squared error if it is rounded and if it is dropped, as a share of the frame's contrast."""
-    planes, energy = codes[CHECKED_LEVEL], energy_by_code(codes, sightings)
+    planes = codes[CHECKED_LEVEL]
+    energy = _mean(planes.square(), sightings)
     rounding = restored(quantise(planes[0], CHECKED_LEVEL, step), CHECKED_LEVEL, step, planes) - planes
     contrast = (energy - _mean(planes, sightings).square()).sum().clamp(min=1e-12)
     return _mean(rounding.square(), sightings) / contrast, energy / contrast
@@ -35,15 +32,16 @@ def total_error(rounded: Tensor, dropped: Tensor, kept: int) -> float:
     return float(rounded[:kept].sum() + dropped[kept:].sum())
 
 
-def sufficient_setting(codes: Pyramid, sightings: Sightings, calibration: Calibration) -> Setting:
-    """The calibrated setting or, if this frame's error is past the limit, the first better one within it."""
+def sufficient_setting(codes: Pyramid, sightings: Sightings, start: Setting, calibration: Calibration) -> Setting:
+    """`start` or, if this frame's error is past the limit, the first better one within it."""
     assert calibration.setting
-    kept, step = calibration.setting.codes, calibration.setting.step
+    finest = max(calibration.setting.step * _FINEST, finest_step(codes[CHECKED_LEVEL][0], CHECKED_LEVEL))
+    kept, step = start.codes, start.step
     rounded, dropped = errors_by_code(codes, step, sightings)
     while total_error(rounded, dropped, kept) > calibration.error_limit:
         if dropped[kept:].sum() > rounded[:kept].sum():
             kept = min(kept + calibration.model_codes, len(rounded))
-        elif step > calibration.setting.step * _FINEST * 1.01:
+        elif step / 2**0.5 > 0.99 * finest:
             step /= 2**0.5
             rounded, dropped = errors_by_code(codes, step, sightings)
         else:

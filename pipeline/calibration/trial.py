@@ -1,83 +1,98 @@
-"""Trying codec settings on frames that the basis has not seen."""
+"""Trying codec settings on a few frames."""
+
+from __future__ import annotations
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 
+from f2f.pipeline.calibration.agreement import Outcome
 from f2f.pipeline.calibration.coding import quantised
-from f2f.pipeline.calibration.spot_check import errors_by_code, restored, total_error
+from f2f.pipeline.calibration.spot_check import CHECKED_LEVEL, errors_by_code, restored, total_error
 from f2f.pipeline.detector.backbone import Pyramid, cut_tiles
 from f2f.pipeline.detector.head import Head
 from f2f.pipeline.detector.instances import Instances
-from f2f.pipeline.detector.scoring import Truth, average_precision, match
 from f2f.pipeline.detector.scout import Scout, Sightings
-from f2f.pipeline.detector.weights import Weights
+from f2f.pipeline.runtime import hardware
 from f2f.storage.arrays import coded_array
-from f2f.storage.basis import Basis
-from f2f.storage.records import Agreement, Setting
+from f2f.storage.codec import finest_step
+from f2f.storage.records import Setting
 
-LIGHT_HEAD = {"proposals": 150, "min_score": 0.2, "detections": 20}
-"""The head's limits when agreement is measured."""
-
+_HEADROOM = 1.2
+"""In the stored integers' range, for the frames that were not looked at."""
 _DROPPED_SHARE = 0.1
 """Trailing codes are dropped while that adds less than this share to the rounding error."""
 
 
 @dataclass(frozen=True)
-class Outcome:
-    agreement: Agreement
-    ap_standard_error: float
+class Sample:
+    """A frame's codes, as float16 on the host since they are large, and the instances that they should give."""
+
+    kept: Pyramid
+    expected: Instances
+
+    @classmethod
+    def of(cls, codes: Pyramid, expected: Instances) -> Sample:
+        return cls({level: planes.half().cpu() for level, planes in codes.items()}, expected)
+
+    @property
+    def channels(self) -> int:
+        return self.kept[CHECKED_LEVEL].shape[1]
+
+    def codes(self, count: int | None = None, levels: Sequence[int] = ()) -> Pyramid:
+        return {level: self.kept[level][:, :count].to(hardware.device()).float() for level in levels or self.kept}
 
 
-@dataclass(eq=False)
 class Trial:
-    """`codes` are the frames' as a worker computing in `dtype` gets them; `detections` are from float32 features."""
+    """`head` reads all the codes. Those that `scout` reads are kept everywhere, and the others near its objects."""
 
-    weights: Weights
-    basis: Basis
-    model_codes: int
-    dtype: torch.dtype
-    codes: Sequence[Pyramid]
-    detections: Sequence[Instances]
+    def __init__(self, head: Head, scout: Scout, samples: Sequence[Sample], each: hardware.Map = map) -> None:
+        self._head, self._leading, self._samples, self._each = head, scout.codes, samples, each
+        self._seen = list(each(lambda sample: scout(sample.codes(scout.codes), sample.expected.size), samples))
+        self._channels = samples[0].channels
 
-    def __post_init__(self) -> None:
-        scout = Scout(self.weights, self.dtype, self.basis, self.model_codes)
-        self._frames = [(codes, scout(codes, found.size)) for codes, found in zip(self.codes, self.detections)]
+    @property
+    def finest_step(self) -> float:
+        """Below it, the largest codes would come close to the end of the stored integers' range."""
+        leading = (pair for sample in self._samples for pair in sample.codes(self._leading).items())
+        return _HEADROOM * max(finest_step(planes[0], level) for level, planes in leading)
 
     def setting(self, step: float) -> tuple[Setting, float]:
         """The codes worth keeping at a step, and the error that the worse-served frames then have."""
-        errors = [errors_by_code(codes, step, seen) for codes, seen in self._frames]
-        counts = [*range(self.model_codes, self.basis.channels, self.model_codes), self.basis.channels]
+        checked = (sample.codes(levels=[CHECKED_LEVEL]) for sample in self._samples)
+        errors = [errors_by_code(codes, step, seen) for codes, seen in zip(checked, self._seen)]
+        counts = [*range(self._leading, self._channels, self._leading), self._channels]
         totals = np.array([[total_error(*pair, count) for pair in errors] for count in counts])
         typical = np.median(totals, axis=1)
         choice = np.argmax(typical <= typical[-1] * (1 + _DROPPED_SHARE))
         return Setting(codes=counts[choice], step=step), float(np.quantile(totals[choice], 0.9))
 
     def outcome(self, setting: Setting) -> Outcome:
-        head, matches = Head(self.weights, self.dtype, self.basis, setting.codes, LIGHT_HEAD), []
-        for (codes, seen), found in zip(self._frames, self.detections):
-            integers = self._quantised(codes, setting, seen)
-            stored = {level: restored(integers[level], level, setting.step, codes[level]) for level in codes}
-            matches.append(match(head(stored, found.size), Truth.from_detections(found)))
-        curve, objects = average_precision(matches), sum(frame.objects for frame in matches)
-        assert curve is not None
-        by_object = np.concatenate([(frame.outcomes == 1).mean(0)[frame.outcomes[0] == 1] for frame in matches])
-        return Outcome(
-            Agreement(ap50=round(curve[0], 2), ap=round(curve.mean(), 2), frames=len(matches), objects=objects),
-            100 * by_object.std() / math.sqrt(len(by_object)) if len(by_object) else 0,
-        )
+        found = list(self._each(partial(self._stored_instances, setting), self._samples, self._seen))
+        return Outcome.of(found, [sample.expected for sample in self._samples])
 
     def bytes_per_pixel(self, setting: Setting) -> float:
-        size, frames = 0, self._frames[::3]
-        for codes, seen in frames:
-            for level, integers in self._quantised(codes, setting, seen).items():
-                array = coded_array(1, self.basis.channels, self.model_codes, codes[level].shape[2:])
+        size, frames = 0, list(zip(self._samples, self._seen))[::3]
+        for sample, seen in frames:
+            for level, integers in self._quantised(sample, setting, seen).items():
+                array = coded_array(1, self._channels, self._leading, sample.kept[level].shape[2:])
                 size += len(array.encode(integers[None].numpy(force=True)))
         return round(size / sum(math.prod(seen.size) for _, seen in frames), 3)
 
-    def _quantised(self, codes: Pyramid, setting: Setting, seen: Sightings) -> dict[int, torch.Tensor]:
-        leading = {level: planes[:, : self.model_codes] for level, planes in codes.items()}
+    def _stored_instances(self, setting: Setting, sample: Sample, seen: Sightings) -> Instances:
+        dropped = (0, 0, 0, 0, 0, self._channels - setting.codes)
+        stored = {
+            level: F.pad(restored(integers, level, setting.step, sample.kept[level]), dropped)
+            for level, integers in self._quantised(sample, setting, seen).items()
+        }
+        return self._head(stored, seen.size)
+
+    def _quantised(self, sample: Sample, setting: Setting, seen: Sightings) -> dict[int, torch.Tensor]:
+        codes = sample.codes(setting.codes)
+        leading = {level: planes[:, : self._leading] for level, planes in codes.items()}
         return quantised(leading, lambda level, tiles, span: cut_tiles(codes[level], tiles)[:, span], setting, seen)

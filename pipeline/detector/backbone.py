@@ -43,7 +43,7 @@ class Backbone:
         self._std = 255 * torch.tensor(shape.pixel_std * shape.frames, device=self.device)
 
     def __call__(self, frame: np.ndarray, count: int | None = None) -> Pyramid:
-        """The first `count` channels or codes of an RGB uint8 frame (height, width, 3)."""
+        """The first `count` channels or codes of an RGB frame (height, width, 3), with values from 0 to 255."""
         return self.outputs(self.trunk(frame), count)
 
     @torch.no_grad()

@@ -5,6 +5,7 @@ import pickle
 import re
 from collections import OrderedDict
 from collections.abc import Mapping
+from itertools import product
 from typing import IO, Any
 
 import numpy as np
@@ -13,10 +14,12 @@ from torch import Tensor
 from torchvision.models.detection.anchor_utils import AnchorGenerator
 from torchvision.ops import MultiScaleRoIAlign, box_area, roi_align
 
+from f2f.storage.errors import F2FError
 from f2f.storage.layout import LEVELS
 
 CITYSCAPES = ("person", "rider", "car", "truck", "bus", "train", "motorcycle", "bicycle")
-PIXEL_MEAN, PIXEL_STD = (123.675 / 255, 116.28 / 255, 103.53 / 255), (1 / 255, 1 / 255, 1 / 255)
+PIXEL_MEAN = (103.53, 116.28, 123.675)
+"""Of blue, green and red."""
 
 _RENAMES = {
     r"^backbone\.bottom_up\.stem\.": "backbone.body.",
@@ -59,17 +62,44 @@ def is_detectron(tensors: Mapping[str, Tensor]) -> bool:
     return any(name.startswith("backbone.bottom_up.") for name in tensors)
 
 
+def held_settings(tensors: Mapping[str, Tensor], origin: str) -> dict[str, Any]:
+    """The pixel statistics and anchors, under the keys of a TOML file. Only some versions of detectron2 save them."""
+    held: dict[str, Any] = {
+        key: _rounded(tensors[key].expand(3, 1, 1) if tensors[key].numel() == 1 else tensors[key])
+        for key in ("pixel_mean", "pixel_std")
+        if key in tensors
+    }
+    levels = [_anchors(tensors[name], origin) for name in sorted(tensors) if "cell_anchors" in name]
+    if levels:
+        held["anchor_sizes"], ratios = zip(*levels)
+        held["aspect_ratios"] = ratios[0] if len(set(ratios)) == 1 else ratios
+    return held
+
+
+def _anchors(corners: Tensor, origin: str) -> tuple[tuple[float, ...], tuple[float, ...]]:
+    """The sizes and the aspect ratios that one level's anchors are made from."""
+    widths, heights = (corners[:, 2:] - corners[:, :2]).double().T
+    pairs = list(zip(_rounded((widths * heights).sqrt()), _rounded(heights / widths)))
+    sizes, ratios = (tuple(dict.fromkeys(values)) for values in zip(*pairs))
+    if pairs != list(product(sizes, ratios)):
+        raise F2FError(f"{origin} has anchors that are not every size at every aspect ratio, which f2f cannot run.")
+    return sizes, ratios
+
+
+def _rounded(values: Tensor) -> tuple[float, ...]:
+    """Without float32's noise, so that a default that was saved equals the default."""
+    return tuple(float(f"{value:.6g}") for value in values.flatten().tolist())
+
+
 def converted(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """torchvision's names, RGB for BGR, and the background as the first class where it was the last or absent."""
+    """torchvision's names, and the background as the first class where it was the last or absent."""
     state = {}
     for name, value in tensors.items():
         if name.startswith("pixel_") or "cell_anchors" in name:
             continue
         for pattern, replacement in _RENAMES.items():
             name = re.sub(pattern, replacement, name)  # type: ignore[call-overload]
-        if name == "backbone.body.conv1.weight":
-            value = value.flip(1)
-        elif "box_predictor.cls_score" in name:
+        if "box_predictor.cls_score" in name:
             value = value.roll(1, 0)
         elif rows := 4 * ("box_predictor.bbox_pred" in name) + ("mask_fcn_logits" in name):
             value = torch.cat([value.new_zeros(rows, *value.shape[1:]), value])
@@ -78,11 +108,11 @@ def converted(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
 
 
 class ExactAnchors(AnchorGenerator):
-    """Corners are not rounded, and strides are the levels' own, whatever the frame's size."""
+    """Corners are not rounded, ratios vary fastest, and strides are the levels' own, whatever the frame's size."""
 
     def generate_anchors(self, scales: list[int], aspect_ratios: list[float], *_: object) -> Tensor:
         tall = torch.tensor(aspect_ratios).sqrt()
-        return scales[0] * torch.stack([-1 / tall, -tall, 1 / tall, tall], 1) / 2
+        return torch.cat([scale * torch.stack([-1 / tall, -tall, 1 / tall, tall], 1) / 2 for scale in scales])
 
     def grid_anchors(self, grid_sizes: list[list[int]], strides: list[list[Tensor]]) -> list[Tensor]:
         exact = [[torch.tensor(2 ** (LEVELS[0] + index))] * 2 for index in range(len(strides))]

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torchvision.ops.poolers import LevelMapper
 
 from f2f.pipeline.detector.backbone import Pyramid, fold_norms
 from f2f.pipeline.detector.instances import Instance, Instances, Mask
@@ -41,6 +42,9 @@ class Head:
         self.classes, self.device = shape.classes, hardware.device()
         self.rpn, self.roi = model.rpn, model.roi_heads
         fold_norms(self.roi)
+        for pooler in (self.roi.box_roi_pool, self.roi.mask_roi_pool):
+            # torchvision guesses the strides from its first frame and keeps them, and a tiny frame misleads it.
+            pooler.scales, pooler.map_levels = [2.0**-level for level in LEVELS], LevelMapper(LEVELS[0], LEVELS[-1])
         self._paste = _paste_exactly if shape.family == "detectron2" else _paste
         self._coded = basis is not None
         if basis is not None:

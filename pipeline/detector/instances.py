@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import unicodedata
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -82,6 +83,11 @@ class Mask:
             return 0
         a, b = (m.patch[top - m.top : bottom - m.top, left - m.left : right - m.left] for m in (self, other))
         return int(np.count_nonzero(a & b))
+
+
+def class_key(name: str) -> str:
+    """Classes are matched by name, whatever its case, its spacing and the form of its accents."""
+    return " ".join(unicodedata.normalize("NFC", name).casefold().split())
 
 
 def drawn(masks: Iterable[tuple[int, Mask]], size: tuple[int, int]) -> np.ndarray:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from f2f.pipeline.detector.instances import Instance, Instances, Mask
+from f2f.pipeline.detector.instances import Instance, Instances, Mask, class_key
 
 THRESHOLDS = np.arange(50, 100, 5) / 100
 MIN_AREA = 100
@@ -23,6 +23,8 @@ class Truth:
     required: Sequence[Mask]
     optional: Sequence[Mask] = ()
     void: Sequence[Mask] = ()
+    classes: Mapping[Mask, str] = field(default_factory=dict)
+    """The class that a prediction must have to match each mask. One that is not listed takes any."""
 
     @classmethod
     def from_detections(cls, detections: Instances) -> Truth:
@@ -30,7 +32,13 @@ class Truth:
         return cls(
             [item.mask for item, counts in zip(detections, sure) if counts],
             [item.mask for item, counts in zip(detections, sure) if not counts],
+            classes={item.mask: class_key(item.name) for item in detections},
         )
+
+    def ious(self, item: Instance, masks: Sequence[Mask]) -> list[float]:
+        """With each of the masks, and 0 with those of another class."""
+        name = class_key(item.name)
+        return [item.mask.iou(mask) if self.classes.get(mask, name) == name else 0.0 for mask in masks]
 
 
 @dataclass(frozen=True)
@@ -43,16 +51,16 @@ class Matches:
 
 
 def match(predictions: Iterable[Instance], truth: Truth) -> Matches:
-    """Give each prediction, best score first, the free true mask that it overlaps most."""
+    """Give each prediction, best score first, the free true mask of its class that it overlaps most."""
     ranked = sorted(predictions, key=lambda item: -item.score)
     free = np.ones((len(THRESHOLDS), len(truth.required)), bool)
     outcomes = np.zeros((len(THRESHOLDS), len(ranked)), np.int8)
     for column, item in enumerate(ranked):
-        excuses = [item.mask.iou(other) for other in truth.optional]
+        excuses = truth.ious(item, truth.optional)
         excuses.append(sum(item.mask.overlap(region) for region in truth.void) / max(item.mask.area, 1))
         outcomes[max(excuses) >= THRESHOLDS, column] = -1
         if truth.required:
-            overlaps = free * np.array([item.mask.iou(other) for other in truth.required])
+            overlaps = free * np.array(truth.ious(item, truth.required))
             hit = overlaps.max(axis=1) >= THRESHOLDS
             outcomes[hit, column] = 1
             free[hit, overlaps.argmax(axis=1)[hit]] = False

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import threading
 from dataclasses import dataclass
 
 import numpy as np
@@ -57,11 +58,13 @@ class Sightings:
 
 class Scout:
     def __init__(self, weights: Weights, dtype: torch.dtype, basis: Basis, codes: int) -> None:
-        self._head, self._codes = Head(weights, dtype, basis, codes, {"min_score": _MIN_SCORE}), codes
-        self._most = weights.architecture.proposals
+        self._head, self.codes = Head(weights, dtype, basis, codes, {"min_score": _MIN_SCORE}), codes
+        self._most, self._limit = weights.architecture.proposals, threading.Lock()
 
     def __call__(self, codes: Pyramid, size: Size) -> Sightings:
-        maps = self._head.maps({level: planes[:, : self._codes] for level, planes in codes.items()})
-        self._head.limit_proposals(min(max(math.prod(size) // _PIXELS_PER_PROPOSAL, 100), self._most))
-        boxes, scores, _ = self._head.refine(maps, self._head.propose(maps, size), size)
+        maps = self._head.maps({level: planes[:, : self.codes] for level, planes in codes.items()})
+        with self._limit:
+            self._head.limit_proposals(min(max(math.prod(size) // _PIXELS_PER_PROPOSAL, 100), self._most))
+            proposals = self._head.propose(maps, size)
+        boxes, scores, _ = self._head.refine(maps, proposals, size)
         return Sightings(boxes.cpu().numpy(), scores.cpu().numpy(), size)

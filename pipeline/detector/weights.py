@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import socket
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -16,15 +16,19 @@ from pydantic import ValidationError
 from torchvision.models.detection import MaskRCNN, MaskRCNN_ResNet50_FPN_V2_Weights, MaskRCNN_ResNet50_FPN_Weights
 
 from f2f.pipeline.detector import detectron
+from f2f.pipeline.detector.description import REMEDY, described
 from f2f.pipeline.detector.network import Architecture, build
+from f2f.pipeline.detector.sidecar import Sidecar, sidecar_path
+from f2f.pipeline.runtime.console import say
 from f2f.storage.errors import F2FError
+from f2f.storage.files import explained, local_path
 from f2f.storage.header import Header
 
 COCO = "coco"
 _COCO_WEIGHTS = MaskRCNN_ResNet50_FPN_Weights.COCO_V1
 _DOWNLOADS = {COCO: _COCO_WEIGHTS.url, "coco-v2": MaskRCNN_ResNet50_FPN_V2_Weights.COCO_V1.url}
 _METADATA_KEY = "f2f.architecture"
-_REMEDY = "Pass the weights of torchvision's or detectron2's Mask R-CNN R50-FPN, or a file from `f2f finetune`."
+_NO_SIDECAR = Sidecar()
 _DOWNLOAD_PATIENCE_SECONDS = 20
 
 
@@ -34,11 +38,14 @@ class Weights:
 
     architecture: Architecture
     tensors: dict[str, torch.Tensor]
+    assumed: dict[str, str] = field(default_factory=dict)
+    """What neither the file nor its TOML file says, as a phrase for each key that could."""
 
     @cached_property
     def digest(self) -> str:
-        """A hash of the values and the preprocessing, whatever the file's name, format or float type."""
-        digest = hashlib.sha256(self.architecture.model_dump_json(exclude_defaults=True).encode())
+        """A hash of the values and the preprocessing, whatever the file's name, format or float type, or input size."""
+        shape = self.architecture.model_dump_json(exclude_defaults=True, exclude={"input_size"})
+        digest = hashlib.sha256(shape.encode())
         for name, tensor in sorted(self.tensors.items()):
             digest.update(name.encode())
             digest.update(tensor.float().contiguous().numpy().data)
@@ -47,6 +54,18 @@ class Weights:
     @classmethod
     def of_store(cls, header: Header) -> Weights:
         return cls.from_bytes(header.detector(), header.files.location)
+
+    def at_size(self, input_size: tuple[int, int] | None) -> Weights:
+        assumed = {key: phrase for key, phrase in self.assumed.items() if key != "input_size"}
+        return Weights(self.architecture.model_copy(update={"input_size": input_size}), self.tensors, assumed)
+
+    def announce(self, detector: str | Path) -> None:
+        """Say what size it runs at, and what was assumed about it."""
+        size = self.architecture.input_size
+        scaled = f"frames scaled to a shorter side of {size[0]}, the longer at most {size[1]}" if size else None
+        say(f"The detector runs on {scaled or 'frames at their own size'}.")
+        if self.assumed:
+            say(f"Assumed {'; '.join(self.assumed.values())}. {sidecar_path(Path(detector))} can say otherwise.")
 
     def model(self, *, frozen_norm: bool = True, **options: object) -> MaskRCNN:
         """A float32 torchvision model with its own copy of the weights, in evaluation mode."""
@@ -61,31 +80,34 @@ class Weights:
         return safetensors.torch.save(self.tensors, {_METADATA_KEY: self.architecture.described(), **notes})
 
     @classmethod
-    def from_bytes(cls, data: bytes, origin: str) -> Weights:
+    def from_bytes(cls, data: bytes, origin: str, sidecar: Sidecar = _NO_SIDECAR) -> Weights:
         """Read a safetensors file's content. `origin` names it in errors."""
         try:
             tensors = safetensors.torch.load(data)
         except safetensors.SafetensorError as error:
-            raise F2FError(f"{origin} is not a whole safetensors file ({error}). {_REMEDY}") from error
+            raise F2FError(f"{origin} is not a whole safetensors file ({error}). {REMEDY}") from error
         header = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])
-        described = (header.get("__metadata__") or {}).get(_METADATA_KEY)
+        own = (header.get("__metadata__") or {}).get(_METADATA_KEY)
         try:
-            architecture = Architecture.model_validate_json(described) if described else None
+            architecture = Architecture.model_validate_json(own) if own else None
         except ValidationError as error:
             raise F2FError(f"{origin} describes an architecture that this f2f lacks. Upgrade f2f.\n{error}") from error
-        return cls.checked(tensors, origin, architecture)
+        return cls.checked(tensors, origin, architecture, sidecar)
 
     @classmethod
-    def checked(cls, state: object, origin: str, architecture: Architecture | None = None) -> Weights:
+    def checked(
+        cls, state: object, origin: str, own: Architecture | None = None, sidecar: Sidecar = _NO_SIDECAR
+    ) -> Weights:
         """Take a state dict, as `torch.save` or a training script left it, if it fits the architecture."""
         if isinstance(state, dict):
             state = state.get("model", state.get("state_dict", state))
         if not isinstance(state, dict) or not all(isinstance(value, torch.Tensor) for value in state.values()):
-            raise F2FError(f"{origin} does not hold a state dict. {_REMEDY}")
+            raise F2FError(f"{origin} does not hold a state dict. {REMEDY}")
         tensors = {str(name).removeprefix("module."): value for name, value in state.items()}
-        foreign = detectron.is_detectron(tensors)
-        tensors = detectron.converted(tensors) if foreign else tensors
-        architecture = architecture or _resnet50(tensors, origin, foreign)
+        try:
+            architecture, tensors, assumed = described(tensors, origin, own, sidecar)
+        except ValidationError as error:
+            raise F2FError(f"{origin} holds anchors or pixel statistics that f2f cannot run. {REMEDY}") from error
         with torch.device("meta"):
             model = build(architecture)
         try:
@@ -93,50 +115,40 @@ class Weights:
             model.load_state_dict(tensors, assign=True)
         except RuntimeError as error:
             cause = " ".join(str(error).split())[:300]
-            raise F2FError(f"{origin} does not fit the detector ({cause} ...). {_REMEDY}") from error
+            remedy = "Give its anchors in a TOML file beside it." if "mismatch for rpn.head.cls" in cause else REMEDY
+            raise F2FError(f"{origin} does not fit the detector ({cause} ...). {remedy}") from error
         tensors = {name: value.contiguous().clone() for name, value in model.state_dict().items()}
         for name, value in tensors.items():
             if not value.isfinite().all():
                 raise F2FError(f"{origin} has values that are not finite in {name}. Use an earlier checkpoint.")
-        return cls(architecture, tensors)
+        return cls(architecture, tensors, assumed)
 
 
 def load_weights(detector: str | Path, frames: int = 1) -> Weights:
     """Load one of torchvision's checkpoints by name, or a `.safetensors`, `torch.save` or detectron2 `.pkl` file."""
-    path = _download(_DOWNLOADS[str(detector)]) if detector in _DOWNLOADS else Path(detector).expanduser()
+    path = _download(_DOWNLOADS[str(detector)]) if detector in _DOWNLOADS else local_path(detector)
     if not path.is_file():
         raise F2FError(f"The weights file {path} does not exist. Pass `--detector FILE` or `--detector {COCO}`.")
+    sidecar = Sidecar.beside(path)
     if path.suffix.lower() == ".safetensors":
-        weights = Weights.from_bytes(path.read_bytes(), str(path))
+        with explained("read", path):
+            data = path.read_bytes()
+        weights = Weights.from_bytes(data, str(path), sidecar)
         if weights.architecture.frames != frames:
-            raise F2FError(f"{path} reads {weights.architecture.frames} frames at once, not {frames}. {_REMEDY}")
+            raise F2FError(f"{path} reads {weights.architecture.frames} frames at once, not {frames}. {REMEDY}")
         return weights
     try:
         with path.open("rb") as file:
             zoo = path.suffix.lower() == ".pkl"
             state = detectron.read_pickle(file) if zoo else torch.load(file, map_location="cpu", weights_only=True)
     except Exception as error:  # the unpickler fails in many types on a file that is not its own
-        raise F2FError(f"{path} is damaged, or holds more than tensors and could run code. {_REMEDY}") from error
-    weights = Weights.checked(state, str(path))
+        raise F2FError(f"{path} is damaged, or holds more than tensors and could run code. {REMEDY}") from error
+    weights = Weights.checked(state, str(path), sidecar=sidecar)
     with path.open("rb") as file:
         is_coco = hashlib.file_digest(file, "sha256").hexdigest().startswith(_hash_prefix(_COCO_WEIGHTS.url))
     if is_coco:  # torchvision runs this one checkpoint without BatchNorm's epsilon
-        return Weights(weights.architecture.model_copy(update={"norm_eps": 0.0}), weights.tensors)
-    return weights
-
-
-def _resnet50(tensors: dict[str, torch.Tensor], origin: str, foreign: bool) -> Architecture:
-    scores = tensors.get("roi_heads.box_predictor.cls_score.bias")
-    if scores is None or scores.numel() < 2:
-        raise F2FError(f"{origin} is not a torchvision Mask R-CNN: it has no class scores. {_REMEDY}")
-    coco = tuple(_COCO_WEIGHTS.meta["categories"])
-    known = [(coco[0], *detectron.CITYSCAPES), tuple(name for name in coco if name != "N/A")] if foreign else [coco]
-    numbered = (coco[0], *(f"class {label}" for label in range(1, scores.numel())))
-    classes = next((names for names in known if len(names) == len(numbered)), numbered)
-    if foreign:
-        mean, std = detectron.PIXEL_MEAN, detectron.PIXEL_STD
-        return Architecture(classes=classes, family="detectron2", pixel_mean=mean, pixel_std=std)
-    return Architecture(classes=classes, family="v2" if "rpn.head.conv.1.0.weight" in tensors else "v1")
+        weights = replace(weights, architecture=weights.architecture.model_copy(update={"norm_eps": 0.0}))
+    return replace(weights, assumed={}) if is_coco or detector in _DOWNLOADS else weights
 
 
 def _hash_prefix(url: str) -> str:

@@ -13,11 +13,17 @@ from f2f.pipeline.sources.discovery import describe
 from f2f.storage.errors import F2FError
 from f2f.storage.files import Files
 from f2f.storage.header import Header
-from f2f.storage.records import Calibration, Manifest, sha256
+from f2f.storage.records import Calibration, Manifest, Sampling, sha256
 
 
 def create_store(
-    files: Files, weights: Weights, request: Request, like: Header | None, tasks: Sequence[Task], pool: Pool
+    files: Files,
+    weights: Weights,
+    request: Request,
+    sampling: Sampling,
+    like: Header | None,
+    tasks: Sequence[Task],
+    pool: Pool,
 ) -> Header:
     model = like.manifest if like else None
     codec, quality = request.coding(model)
@@ -25,7 +31,7 @@ def create_store(
         basis, calibration = like.basis, like.manifest.calibration
     else:
         for index, picks in samples.choose([task.timeline for task in tasks]).items():
-            pool.submit(index, samples.read, tasks[index].source, tasks[index].timeline, picks, index)
+            pool.submit(index, samples.read, tasks[index].source, tasks[index].timeline, picks)
         read = dict(pool.results())
         # A clip that fails here fails again when it is extracted, and is reported then.
         frames = [frame for _, clip in sorted(read.items()) if not isinstance(clip, F2FError) for frame in clip]
@@ -36,13 +42,13 @@ def create_store(
         basis, calibration = calibrate(weights, frames, codec, quality, kept)
         if codec == "auto":
             say(_outcome(calibration, basis.channels))
-    detector = weights.to_bytes()
+    detector = weights.at_size(sampling.input_size).to_bytes()
     manifest = Manifest(
         detector=weights.digest,
         detector_file=sha256(detector),
         basis=basis.digest,
         channels=basis.channels,
-        sampling=request.sampling(model),
+        sampling=sampling,
         codec=codec,
         quality=quality,
         calibration=calibration,

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from f2f.pipeline.extraction.plan import survey
@@ -31,6 +33,7 @@ def extract(
     step_seconds: float | None = None,
     frame_step: int | None = None,
     max_size: int | None = None,
+    input_size: str | Sequence[int] | None = None,
     like: PathLike | None = None,
     verify: bool = True,
     workers: int | None = None,
@@ -42,16 +45,17 @@ def extract(
         SkippedError: after the good clips are stored, if any source could not be used.
     """
     started = time.perf_counter()
-    request, files = Request(codec, quality, step_seconds, frame_step, max_size), open_files(store)
+    request, files = Request(codec, quality, step_seconds, frame_step, max_size, input_size), open_files(store)
     template = Header.open(open_files(like)) if like else None
-    model = _existing(files) or template
-    sampling = request.sampling(model.manifest if model else None)
-    sources, skipped = find_sources(videos, split, sampling)
+    model = (existing := _existing(files)) or template
+    sources, skipped = find_sources(videos, split, request.sampling(model.manifest if model else None, None))
     weights = None
-    if detector or not model:  # torchvision takes as long to import as the rest does, so it waits until needed
-        from f2f.pipeline.detector.weights import COCO, load_weights
+    if detector or not existing:  # torchvision takes as long to import as the rest does, so it waits until needed
+        from f2f.pipeline.detector.weights import COCO, Weights, load_weights
 
-        weights = load_weights(detector or COCO)
+        weights = Weights.of_store(template) if template and not detector else load_weights(detector or COCO)
+    sampling = request.sampling(model.manifest if model else None, weights)
+    sources = [replace(source, sampling=sampling) for source in sources]
     if template and weights and weights.digest != template.manifest.detector:
         raise F2FError(f"{detector} is not the detector of {like}. Leave --detector out: --like brings its own.")
 
@@ -64,21 +68,21 @@ def extract(
                 raise F2FError(f"Another process made {files.location} meanwhile. Run this again.")
             if template and template.manifest.basis != header.manifest.basis:
                 raise F2FError(f"{files.location} exists, with another basis than {like}'s. Extract to a new store.")
-            repair_header(header, weights.to_bytes if weights else None)
+            header = repair_header(header, weights.at_size(sampling.input_size).to_bytes if weights else None)
         require_shared(pool, files)
         require_paths(pool, [source.path for source in sources])
         tasks, whole = survey(sources, Catalog(header) if header else None, pool, report, verify=verify)
         if not tasks and not whole:
             raise F2FError(describe(report.skipped))
         if not header:
-            from f2f.pipeline.detector.weights import Weights
             from f2f.pipeline.extraction.creation import create_store
 
             calibrating = time.perf_counter()
-            if not weights:
-                assert template
-                weights = Weights.of_store(template)
-            header = create_store(files, weights, request, template, tasks, pool)
+            assert weights
+            (weights if input_size is None and not template else weights.at_size(sampling.input_size)).announce(
+                detector or COCO
+            )
+            header = create_store(files, weights, request, sampling, template, tasks, pool)
             report.calibration_seconds = time.perf_counter() - calibrating
         report.unchanged = [clip.name for clip in whole]
         if tasks:

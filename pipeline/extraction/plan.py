@@ -11,6 +11,7 @@ from f2f.pipeline.extraction.naming import Names
 from f2f.pipeline.extraction.report import ExtractReport
 from f2f.pipeline.runtime.console import progress, say
 from f2f.pipeline.runtime.pool import Pool
+from f2f.pipeline.sources.cuts import LOOKBACK
 from f2f.pipeline.sources.source import Pick, Source, Timeline
 from f2f.storage import layout, records
 from f2f.storage.catalog import Catalog
@@ -51,6 +52,16 @@ class Segment:
     folder: str
     first: int
     picks: Sequence[Pick]
+    before: Sequence[Pick]
+    """The frames that lead up to it, for finding a cut at its start."""
+
+    @property
+    def blocks(self) -> range:
+        return range(self.first, self.first + math.ceil(len(self.picks) / layout.BLOCK_FRAMES))
+
+    @property
+    def spans(self) -> range:
+        return range(self.first // layout.SPAN_BLOCKS, self.blocks[-1] // layout.SPAN_BLOCKS + 1)
 
 
 def inspect(source: Source) -> tuple[records.Source, Timeline]:
@@ -75,9 +86,12 @@ def segments(tasks: Sequence[Task], workers: int) -> Iterator[tuple[int, Segment
             first, stop = run[0], run[-1] + 1
             while first < stop:
                 share = min(math.ceil(remaining / (workers * _SEGMENTS_PER_WORKER)), _MOST_BLOCKS)
-                end = min(first + share, stop) if timeline.random_access else stop
+                span_end = first - first % layout.SPAN_BLOCKS + layout.SPAN_BLOCKS
+                end = min(first + share, span_end, stop) if timeline.random_access else stop
                 picks = timeline.picks[first * size : end * size]
-                yield index, Segment(task.source, timeline.source_size, timeline.size, task.clip.folder, first, picks)
+                before = timeline.picks[max(first * size - LOOKBACK, 0) : first * size]
+                sizes = timeline.source_size, timeline.size
+                yield index, Segment(task.source, *sizes, task.clip.folder, first, picks, before)
                 remaining, first = remaining - (end - first), end
 
 
@@ -130,6 +144,6 @@ def survey(
 
 def _unchanged(source: Source, clip: Clip) -> bool:
     try:
-        return source.stamp() == clip.source.stamp
+        return clip.searched_for_cuts and source.stamp() == clip.source.stamp
     except F2FError:
         return False

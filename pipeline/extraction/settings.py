@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, get_args
 
+from f2f.pipeline.runtime.options import SIDES, input_size
 from f2f.storage.errors import F2FError
 from f2f.storage.records import Codec, Manifest, Quality, Sampling
 
 if TYPE_CHECKING:
     from f2f.pipeline.detector.weights import Weights
-
-_SIZES = range(64, 8193)
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,7 @@ class Request:
     step_seconds: float | None
     frame_step: int | None
     max_size: int | None
+    input_size: str | Sequence[int] | None
 
     def __post_init__(self) -> None:
         for flag, value, choices in (("codec", self.codec, Codec), ("quality", self.quality, Quality)):
@@ -34,14 +35,26 @@ class Request:
         for flag, step in (("step-seconds", self.step_seconds), ("frame-step", self.frame_step)):
             if step is not None and not 0 < step < math.inf:
                 raise F2FError(f"--{flag} must be above zero, not {step}.")
-        if self.max_size is not None and self.max_size not in _SIZES:
-            raise F2FError(f"--max-size must be from {_SIZES[0]} to {_SIZES[-1]} pixels, not {self.max_size}.")
+        if self.max_size is not None and self.max_size not in SIDES:
+            raise F2FError(f"--max-size must be from {SIDES[0]} to {SIDES[-1]} pixels, not {self.max_size}.")
+        if self.input_size is not None:
+            input_size(self.input_size)
 
-    def sampling(self, model: Manifest | None) -> Sampling:
+    def sampling(self, model: Manifest | None, weights: Weights | None) -> Sampling:
+        """Unless it is given, the input size is the store's or, for a new one, the detector's own."""
         base = model.sampling if model else Sampling()
         stepped = self if self.frame_step or self.step_seconds else base
+        size, resizing = base.input_size, base.resizing
+        if weights:
+            size = size if model else weights.architecture.input_size
+            resizing = "detectron2" if weights.architecture.family == "detectron2" else "torchvision"
+        size = size if self.input_size is None else input_size(self.input_size)
         return Sampling(
-            frame_step=stepped.frame_step, step_seconds=stepped.step_seconds, max_size=self.max_size or base.max_size
+            frame_step=stepped.frame_step,
+            step_seconds=stepped.step_seconds,
+            max_size=self.max_size or base.max_size,
+            input_size=size,
+            resizing=resizing if size else None,
         )
 
     def coding(self, model: Manifest | None) -> tuple[Codec, Quality]:
@@ -51,11 +64,15 @@ class Request:
 
     def check(self, manifest: Manifest, weights: Weights | None, location: str) -> None:
         """Refuse to mix features that were made differently."""
-        sampling, (codec, quality) = self.sampling(manifest), self.coding(manifest)
+        sampling, (codec, quality) = self.sampling(manifest, weights), self.coding(manifest)
         pairs = {
-            "detector weights": (manifest.detector[:12], (weights.digest if weights else manifest.detector)[:12]),
+            "detector weights or settings": (
+                manifest.detector[:12],
+                (weights.digest if weights else manifest.detector)[:12],
+            ),
             "frame step": (_step(manifest.sampling), _step(sampling)),
             "max size": (manifest.sampling.max_size, sampling.max_size),
+            "input size": (_size(manifest.sampling), _size(sampling)),
             "codec": (manifest.codec, codec),
             "quality": (manifest.quality, quality),
         }
@@ -69,3 +86,7 @@ class Request:
 
 def _step(sampling: Sampling) -> str:
     return f"{sampling.frame_step} frames" if sampling.frame_step else f"{sampling.step_seconds:g} s"
+
+
+def _size(sampling: Sampling) -> str:
+    return ",".join(map(str, sampling.input_size or ["native"]))

@@ -3,44 +3,44 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from rich.filesize import decimal
 
-from f2f.pipeline.extraction.plan import Task, segments
+from f2f.pipeline.calibration.agreement import TARGETS
+from f2f.pipeline.calibration.span_check import checked_positions
+from f2f.pipeline.extraction.plan import Segment, Task, segments
 from f2f.pipeline.extraction.report import ExtractReport
-from f2f.pipeline.extraction.worker import extract_segment, seconds_per_pixel
+from f2f.pipeline.extraction.worker import check_spans, extract_segment, find_cuts, seconds_per_pixel
 from f2f.pipeline.runtime.console import duration, progress, say
 from f2f.pipeline.runtime.pool import Pool
 from f2f.storage import layout, writer
 from f2f.storage.errors import F2FError
 from f2f.storage.header import Header
 from f2f.storage.integrity import check_blocks
-from f2f.storage.records import Clip
+from f2f.storage.records import Block, Clip
 
 _ROOM_TO_SPARE = 1.25
 
 
 def write_missing(header: Header, tasks: Sequence[Task], pool: Pool, report: ExtractReport) -> list[Clip]:
     """Write each task's missing blocks, and its record as soon as it has them all."""
-    finished = []
     for task in tasks:
         task.blocks |= writer.begin_clip(header, task.clip)
         for damage in list(check_blocks(header, task.clip, task.blocks)):
             task.blocks.pop(damage.block or 0, None)
-        if not task.missing:
-            finished.append(writer.commit_clip(header, task.clip, task.blocks))
-            report.unchanged.append(task.clip.name)
+    tasks = _with_cuts(tasks, pool, report)
+    finished = [writer.commit_clip(header, task.clip, task.blocks) for task in tasks if not task.missing]
+    report.unchanged += [clip.name for clip in finished]
     tasks = [task for task in tasks if task.missing]
     if not tasks:
         return finished
 
     _announce(header, tasks, pool)
-    for index, segment in segments(tasks, pool.workers):
-        pool.submit((index, len(segment.picks)), extract_segment, header.files.location, header.manifest, segment)
     with progress("Extracting frames", sum(task.missing_frames for task in tasks)) as advance:
-        for (index, frames), blocks in pool.results():
-            task = tasks[index]
+        for task, frames, blocks in _extracted(header, tasks, pool):
             advance(frames)
             if isinstance(blocks, F2FError):
                 report.skipped.setdefault(str(task.source.path), str(blocks))
@@ -52,7 +52,55 @@ def write_missing(header: Header, tasks: Sequence[Task], pool: Pool, report: Ext
             else:
                 finished.append(writer.commit_clip(header, task.clip, task.blocks))
                 report.extracted.append(task.clip.name)
+    target = TARGETS[header.manifest.quality].ap
+    if short := {clip.name: clip.agreement.ap for clip in finished if clip.agreement and clip.agreement.ap < target}:
+        lowest = min(short, key=short.__getitem__)
+        say(
+            f"At no setting did {len(short)} clips reach AP {target:g}, so they have the best that was found. "
+            f"The lowest is {lowest!r}, at {short[lowest]:.1f}. `--codec float16` stores features as they are."
+        )
     return finished
+
+
+def _extracted(
+    header: Header, tasks: Sequence[Task], pool: Pool
+) -> Iterator[tuple[Task, int, dict[int, Block] | F2FError]]:
+    """Each segment's task, frames and blocks. A span's segments run right after its check, so a stop loses little."""
+    waiting: dict[tuple[int, range], list[Segment]] = defaultdict(list)
+    for index, segment in segments(tasks, pool.workers):
+        waiting[index, segment.spans].append(segment)
+    files, manifest, length = header.files, header.manifest, layout.SPAN_BLOCKS * layout.BLOCK_FRAMES
+    for index, spans in waiting:
+        source, timeline = tasks[index].source, tasks[index].timeline
+        whole = {span: timeline.picks[span * length : (span + 1) * length] for span in spans}
+        picks = {span: [own[at] for at in checked_positions(len(own))] for span, own in whole.items()}
+        pool.submit((index, spans), check_spans, files.location, manifest, source, replace(timeline, picks=()), picks)
+    for (index, job), result in pool.results():
+        if isinstance(job, int):
+            yield tasks[index], job, result
+        elif isinstance(result, F2FError):
+            yield tasks[index], sum(len(segment.picks) for segment in waiting[index, job]), result
+        else:
+            for segment in reversed(waiting[index, job]):
+                pool.submit((index, len(segment.picks)), extract_segment, files, manifest, segment, result, first=True)
+
+
+def _with_cuts(tasks: Sequence[Task], pool: Pool, report: ExtractReport) -> list[Task]:
+    """Blocks of format 1 are given their scene cuts. Returns the tasks whose sources could be read for that."""
+    old = [index for index, task in enumerate(tasks) if any(block.cuts is None for block in task.blocks.values())]
+    for index in old:
+        pool.submit(index, find_cuts, tasks[index].source, tasks[index].timeline)
+    with progress("Looking for scene cuts", len(old)) as advance:
+        for index, cuts in pool.results():
+            task = tasks[index]
+            if isinstance(cuts, F2FError):
+                report.skipped[str(task.source.path)] = str(cuts)
+            else:
+                for number, block in task.blocks.items():
+                    own = tuple(frame for frame in task.clip.block_frames(number) if frame in cuts)
+                    task.blocks[number] = block.model_copy(update={"cuts": own})
+            advance(1)
+    return [task for task in tasks if str(task.source.path) not in report.skipped]
 
 
 def _announce(header: Header, tasks: Sequence[Task], pool: Pool) -> None:

@@ -3,12 +3,18 @@
 import ctypes
 import os
 import platform
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 
+Map = Callable[..., Iterator[Any]]
+
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from glibc's malloc.h
+_MOST_ITEMS_AT_ONCE = 8
+"""Each may hold a gigabyte of a backbone's activations."""
 
 
 def device() -> torch.device:
@@ -53,3 +59,20 @@ def seeded(seed: int) -> Iterator[None]:
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         yield
+
+
+@contextmanager
+def repeatable() -> Iterator[Map]:
+    """Yields a parallel `map` whose results do not depend on how many cores or threads there are.
+
+    A sum that is split between threads rounds differently for each split, so here each item has one thread.
+    """
+    threads = torch.get_num_threads()
+    workers = 1 if torch.cuda.is_available() else min(threads, _MOST_ITEMS_AT_ONCE)
+    torch.set_num_threads(1)
+    pool = ThreadPoolExecutor(workers, initializer=torch.set_num_threads, initargs=(1,))
+    try:
+        yield pool.map
+    finally:
+        pool.shutdown(cancel_futures=True)
+        torch.set_num_threads(threads)

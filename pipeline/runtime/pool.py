@@ -111,9 +111,16 @@ class Pool:
         if self._may_grow and seconds / (1 + _GAIN_PER_WORKER * (default_workers() - 1)) + _START_SECONDS < seconds:
             self.workers = default_workers()
 
-    def submit(self, key: Hashable, function: Callable[..., object], *args: object, seat: int | None = None) -> None:
-        """Queue a job for any worker, or for the one numbered `seat`."""
-        self._queue.append(_Job(key, function, args, seat))
+    def submit(
+        self,
+        key: Hashable,
+        function: Callable[..., object],
+        *args: object,
+        seat: int | None = None,
+        first: bool = False,
+    ) -> None:
+        """Queue a job for any worker, or for the one numbered `seat`. With `first`, it goes before those waiting."""
+        (self._queue.appendleft if first else self._queue.append)(_Job(key, function, args, seat))
 
     def results(self) -> Iterator[tuple[Any, Any]]:
         """(key, value) as jobs finish, until none is left.

@@ -9,6 +9,7 @@ from typing import Any
 from f2f.pipeline.sources import cityscapes, stills, video
 from f2f.pipeline.sources.source import Source
 from f2f.storage.errors import F2FError
+from f2f.storage.files import local_path
 from f2f.storage.records import Sampling
 
 PathLike = str | os.PathLike[str]
@@ -20,7 +21,10 @@ class SkippedError(F2FError):
 
     def __init__(self, skipped: dict[str, str], report: Any) -> None:
         super().__init__(f"Skipped {len(skipped)} of the inputs; the rest are done.\n{describe(skipped)}")
-        self.report = report
+        self.skipped, self.report = skipped, report
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return SkippedError, (self.skipped, self.report)
 
 
 def find_sources(paths: Paths, split: str, sampling: Sampling) -> tuple[list[Source], dict[str, str]]:
@@ -28,7 +32,7 @@ def find_sources(paths: Paths, split: str, sampling: Sampling) -> tuple[list[Sou
     sources: dict[Path, Source] = {}
     problems = {}
     for given in [paths] if isinstance(paths, str | os.PathLike) else paths:
-        path = Path(os.path.normpath(Path(given).expanduser().absolute()))
+        path = Path(os.path.normpath(local_path(given)))
         try:
             found = list(_sources(path, split, sampling))
         except (F2FError, OSError) as error:

@@ -12,13 +12,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image
 
 from f2f.storage.errors import F2FError
 from f2f.storage.layout import INPUT_FRAMES
 from f2f.storage.records import Sampling, sha256
 
-MAX_PIXELS = 64_000_000
 _UNTIMED_STEP = 3
 
 
@@ -120,24 +118,6 @@ class Source(ABC):
 
 def step_frames(sampling: Sampling, rate: float | None) -> int:
     """The whole number of frames nearest the sampling's step, at `rate` frames a second."""
-    if sampling.frame_step:
-        return sampling.frame_step
-    return max(round(sampling.step_seconds * rate), 1) if rate and sampling.step_seconds else _UNTIMED_STEP
-
-
-def check_size(size: tuple[int, int]) -> None:
-    if size[0] * size[1] > MAX_PIXELS:
-        raise F2FError(f"Its frames are {size[1]}x{size[0]}, past the limit of {MAX_PIXELS:,} pixels. Scale it down.")
-
-
-def network_size(size: tuple[int, int], max_size: int) -> tuple[int, int]:
-    """A frame's size once its longer side is at most `max_size`."""
-    check_size(size)
-    scale = min(max_size / max(size), 1)
-    return max(round(size[0] * scale), 1), max(round(size[1] * scale), 1)
-
-
-def resized(frame: np.ndarray, size: tuple[int, int]) -> np.ndarray:
-    if frame.shape[:2] == size:
-        return frame
-    return np.asarray(Image.fromarray(frame).resize(size[::-1], Image.Resampling.BILINEAR))
+    if rate and sampling.step_seconds:
+        return max(round(sampling.step_seconds * rate), 1)
+    return sampling.frame_step or _UNTIMED_STEP

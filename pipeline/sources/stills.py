@@ -11,7 +11,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps
 
-from f2f.pipeline.sources.source import Pick, Source, Timeline, check_size, network_size, step_frames
+from f2f.pipeline.sources.sizes import check_size, network_size
+from f2f.pipeline.sources.source import Pick, Source, Timeline, step_frames
 from f2f.storage.errors import F2FError
 
 SUFFIXES = frozenset({".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"})
@@ -63,7 +64,7 @@ class Stills(Source):
             picks=tuple(map(Pick, self.chosen)),
             source_frames=len(self.names),
             source_size=(height, width),
-            size=network_size((height, width), self.sampling.max_size),
+            size=network_size((height, width), self.sampling),
             step=self.chosen.step,
             step_seconds=round(self.chosen.step / self.rate, 4) if self.rate else None,
         )

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from f2f.pipeline.sources.source import Pick, Source, Timeline, check_size, network_size, resized, step_frames
+from f2f.pipeline.sources.sizes import check_size, network_size, resized
+from f2f.pipeline.sources.source import Pick, Source, Timeline, step_frames
 from f2f.storage.errors import F2FError
 
 if TYPE_CHECKING:
@@ -52,13 +53,13 @@ class Video(Source):
             rate = _usual_rate(times)
         step = step_frames(self.sampling, rate)
         chosen: Sequence[int] = range(0, len(stamps), step)
-        if timed and not self.sampling.frame_step:
+        if timed and self.sampling.step_seconds:
             chosen = _evenly_in_time(times, step / rate, chosen)
         return Timeline(
             picks=tuple(Pick(index, stamps[index] if timed and exact else None) for index in chosen),
             source_frames=len(stamps),
             source_size=(height, width),
-            size=network_size((height, width), self.sampling.max_size),
+            size=network_size((height, width), self.sampling),
             step=step,
             step_seconds=round(step / rate, 4) if rate else None,
             random_access=timed and exact,

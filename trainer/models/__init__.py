@@ -16,6 +16,6 @@ def codes_read(model: str, manifest: Manifest) -> int | None:
 
 def build_model(model: str, version: int, manifest: Manifest, level: int, seed: int = 0) -> LevelModel:
     """`version` is the run's format version."""
-    codes, motion = codes_read(model, manifest), (FirstMotionModel, SecondMotionModel, MotionModel)[version - 1]
+    codes, motion = codes_read(model, manifest), {1: FirstMotionModel, 2: SecondMotionModel}.get(version, MotionModel)
     with hardware.seeded(seed):
         return motion(codes, level) if codes else PaperModel(manifest.channels, level)

@@ -1,5 +1,6 @@
 """What the training loop and the forecaster need from a model of one level."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -37,19 +38,27 @@ class LevelModel(nn.Module):
         """All those within `past`, oldest first."""
         return []
 
-    def rollout(
-        self, past: list[Tensor], steps: int, first: int = 1, links: Sequence[Tensor | None] = ()
-    ) -> Iterator[Step]:
-        """Steps `first` to `steps`. `links`, if known, are those within `past`, oldest first.
+    def rollout(self, past: list[Tensor], steps: int, links: Sequence[Tensor | None] = ()) -> Iterator[Step]:
+        """Steps 1 to `steps`. `links`, if known, are those within `past`, oldest first.
 
         Unless a model knows better, each forecast is the newest input of the next.
         """
-        for number in range(1, steps + 1):
+        for _ in range(steps):
             with hardware.autocast():
                 step = self(past)
-            if number >= first:
-                yield step
+            yield step
             past = [*past[1:], step.frame]
+
+    def forecast(
+        self, past: list[Tensor], steps: Sequence[float], links: Sequence[Tensor | None] = ()
+    ) -> Iterator[Step]:
+        """At each of `steps`, which rise and need not be whole. Unless a model knows better, it interpolates."""
+        whole, reached = self.rollout(past, math.ceil(steps[-1]), links=links), 0
+        before = after = past[-1]
+        for step in steps:
+            while reached < step:
+                before, after, reached = after, next(whole).frame, reached + 1
+            yield Step(after.lerp(before, reached - step), [])
 
     def sharpened(self, frame: Tensor) -> Tensor:
         """A forecast as a head should see it."""

@@ -57,15 +57,18 @@ class MotionModel(LevelModel):
     def links(self, past: list[Tensor]) -> list[Tensor]:
         return list(self.link(torch.cat(past[1:]), torch.cat(past[:-1])).chunk(len(past) - 1))
 
-    def rollout(
-        self, past: list[Tensor], steps: int, first: int = 1, links: Sequence[Tensor | None] = ()
+    def rollout(self, past: list[Tensor], steps: int, links: Sequence[Tensor | None] = ()) -> Iterator[Step]:
+        return self.forecast(past, range(1, steps + 1), links)
+
+    def forecast(
+        self, past: list[Tensor], steps: Sequence[float], links: Sequence[Tensor | None] = ()
     ) -> Iterator[Step]:
         known = [link for link in links if link is not None] or self.links(past)
         last, strength = past[-1].contiguous(memory_format=torch.channels_last), energy(past[-1])
         speed, curve, doubt, growth, front = self._continued(last, strength, _legs(known))
         # Where two cells land together, the one in front wins.
         weight = (4 * ((front + self.front(last)) / 2).tanh()).exp() * strength / (1 + strength / 8)
-        for step in range(first, steps + 1):
+        for step in steps:
             departures = _departures(step, speed, curve, doubt, growth)
             # The frames' squared error would teach short, safe paths, so only `motion_loss` reaches them.
             frame, arrivals = self._carried(last, departures.detach(), weight)
@@ -162,7 +165,7 @@ def _legs(links: Sequence[Tensor]) -> Tensor:
     return torch.stack(followed(links[::-1]), 1)
 
 
-def _departures(step: int, speed: Tensor, curve: Tensor, doubt: Tensor, growth: Tensor) -> Tensor:
+def _departures(step: float, speed: Tensor, curve: Tensor, doubt: Tensor, growth: Tensor) -> Tensor:
     curved = min(step, _CURVED_STEPS)
     flow = step * speed + curved * (2 * step - curved) * curve
     return torch.cat([flow, LEAST_DOUBT + F.softplus(doubt - 1) * step ** (1 + growth.tanh() / 2)], 1)

@@ -1,0 +1,89 @@
+"""Frames to the arrays that a store keeps."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from functools import cache, partial
+from itertools import tee
+
+import numpy as np
+import torch
+
+from f2f.pipeline.calibration.agreement import LIGHT_HEAD, TARGETS
+from f2f.pipeline.calibration.coding import quantised
+from f2f.pipeline.calibration.span_check import SpanCoding, sufficient_coding
+from f2f.pipeline.calibration.spot_check import CHECKED_LEVEL, sufficient_setting
+from f2f.pipeline.calibration.trial import Sample
+from f2f.pipeline.detector.backbone import Backbone
+from f2f.pipeline.detector.head import Head, Size
+from f2f.pipeline.detector.scout import Scout
+from f2f.pipeline.detector.weights import Weights
+from f2f.pipeline.runtime import hardware
+from f2f.pipeline.sources.sizes import size_of
+from f2f.storage import layout
+from f2f.storage.codec import RangeError, to_float16
+from f2f.storage.header import Header
+from f2f.storage.records import Setting
+
+_COARSER, _COARSEST = 1.5, 4
+"""Factors on a step that a block's codes overflow, and on the calibrated step before the clip is refused."""
+
+
+class Encoder:
+    """Frames to a block's arrays, for one store."""
+
+    def __init__(self, header: Header) -> None:
+        self.basis, self.calibration = header.basis, header.manifest.calibration
+        weights, self.target = Weights.of_store(header), TARGETS[header.manifest.quality]
+        dtype = torch.float32 if self.calibration.needs_float32 else hardware.fast_dtype()
+        self.backbone = Backbone(weights, dtype, self.basis if self.calibration.setting else None)
+        self.head = Head(weights, dtype, self.basis, limits=LIGHT_HEAD)
+        self.scout = cache(partial(Scout, weights, dtype, self.basis))
+        self.scout(self.calibration.model_codes)
+
+    def coding(self, frames: Iterable[np.ndarray]) -> SpanCoding:
+        checked = [Sample.of(codes := self.backbone(frame), self.head(codes, size_of(frame))) for frame in frames]
+        return sufficient_coding(checked, self.head, self.scout, self.calibration, self.target)
+
+    def block(
+        self, frames: Iterator[np.ndarray], count: int, size: Size, coding: SpanCoding | None
+    ) -> tuple[Setting | None, dict[str, np.ndarray]]:
+        """A spot check of the first frame may improve on the span's setting. Without a `coding`, it gives float16.
+
+        Values are never clipped. If some are too large for the step, the block is coded again with a coarser one.
+        """
+        setting = None
+        while True:
+            try:
+                frames, attempt = tee(frames)
+                return self._coded(attempt, count, size, coding, setting)
+            except RangeError:
+                assert coding and self.calibration.setting
+                step = _COARSER * setting.step if setting else coding.setting.step
+                if step > _COARSEST * self.calibration.setting.step:
+                    raise
+                setting = coding.setting.model_copy(update={"step": step})
+
+    def _coded(
+        self, frames: Iterable[np.ndarray], count: int, size: Size, coding: SpanCoding | None, setting: Setting | None
+    ) -> tuple[Setting | None, dict[str, np.ndarray]]:
+        arrays: dict[str, np.ndarray] = {}
+        for position, frame in enumerate(frames):
+            merged = self.backbone.trunk(frame)
+            if coding:
+                leading = self.backbone.outputs(merged, coding.leading)
+                sightings = self.scout(coding.leading)(leading, size)
+                if not setting:
+                    checked = self.backbone.outputs({CHECKED_LEVEL: merged[CHECKED_LEVEL]})
+                    setting = sufficient_setting(checked, sightings, coding.setting, self.calibration)
+                stored = quantised(leading, partial(self.backbone.outputs_in, merged), setting, sightings)
+            else:
+                pyramid, codes = self.backbone.outputs(merged), self.calibration.model_codes
+                sightings = self.scout(codes)({at: self.basis.encode(x, at, codes) for at, x in pyramid.items()}, size)
+                stored = {level: to_float16(planes[0]) for level, planes in pyramid.items()}
+            values = {f"p{level}": planes.cpu().numpy() for level, planes in stored.items()}
+            for name, value in (values | {layout.OBJECTNESS: sightings.objectness()}).items():
+                if not position:
+                    arrays[name] = np.empty((count, *value.shape), value.dtype)
+                arrays[name][position] = value
+        return setting, arrays
