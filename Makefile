@@ -24,6 +24,7 @@ install: $(INSTALLED)
 $(INSTALLED): pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --editable '.[dev]'
+	$(BIN)/pip install --quiet --no-deps trackeval  # an oracle for tests; its OpenCV would replace ours
 	@touch $@
 
 demo: $(INSTALLED)

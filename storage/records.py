@@ -171,6 +171,17 @@ class Clip(Record):
     """(height, width) at which the backbone saw the frames."""
     step_seconds: float | None
     blocks: tuple[Block, ...] = ()
+    reading: str | None = added()
+    """What was done to its pictures beyond decoding them."""
+    fps: float | None = added()
+    """The rate that the user gave, for if the source has none."""
+    file_names: tuple[str, ...] | None = added()
+    """Of the stored frames, if each had a file."""
+
+    @property
+    def pictures(self) -> tuple[object, ...]:
+        """All that its features depend on, within one store."""
+        return self.source.content, self.frames, self.size, self.reading
 
     @property
     def block_count(self) -> int:
@@ -199,6 +210,6 @@ def folder_stem(name: str) -> str:
     return f"{layout.CLIPS}/{sha256(name)[:16]}"
 
 
-def clip_folder(name: str, source: Source) -> str:
-    """A changed source gets a new folder, so the old clip stays whole until the new one is."""
-    return f"{folder_stem(name)}-{source.content[:8]}"
+def clip_folder(name: str, pictures: object) -> str:
+    """Other pictures get a new folder, so the old clip stays whole until the new one is."""
+    return f"{folder_stem(name)}-{sha256(to_json(pictures))[:8]}"

@@ -63,6 +63,12 @@ def commit_clip(header: Header, clip: Clip, blocks: Mapping[int, Block]) -> Clip
     return whole
 
 
+def delete_clip(header: Header, clip: Clip) -> None:
+    """The record goes first, so that no reader meets a clip without its shards."""
+    for key in [layout.record_key(clip.name), *header.files.walk(clip.folder)]:
+        header.files.delete(key)
+
+
 def sweep(header: Header, finished: Iterable[Clip]) -> None:
     """Delete half-written files, and the receipts and earlier versions of clips that are now whole."""
     folders = {folder_stem(clip.name): clip.folder for clip in finished}

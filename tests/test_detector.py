@@ -1,6 +1,10 @@
+import argparse
+import collections
+import datetime
 import os
 import re
 import urllib.error
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,6 +17,7 @@ from torchvision.ops import FrozenBatchNorm2d
 import f2f
 from f2f.baselines.driver import _stacked
 from f2f.pipeline.detector.backbone import Backbone
+from f2f.pipeline.detector.checkpoints import read_checkpoint
 from f2f.pipeline.detector.head import Head
 from f2f.pipeline.detector.weights import Weights, load_weights
 from f2f.storage.layout import LEVELS
@@ -122,6 +127,26 @@ def test_codes_computed_in_chosen_tiles_equal_those_computed_everywhere(videos, 
     for (row, column), tile in zip(tiles, backbone.outputs_in(merged, level, tiles, slice(5, 20)), strict=True):
         expected = everywhere[:, 4 * row : 4 * row + 4, 4 * column : 4 * column + 4]
         assert torch.allclose(tile[:, : expected.shape[1], : expected.shape[2]], expected, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        lambda state: {f"_orig_mod.module.{name}": x for name, x in state.items()},
+        lambda state: {"epoch": 3, "model_state_dict": state, "optimizer": {"state": {0: {"step": torch.ones(1)}}}},
+        lambda state: {"model": state, "args": argparse.Namespace(lr=0.1, out=Path("x")), "best": np.float64(0.3)},
+        lambda state: {
+            "state_dict": {f"model.{name}": x for name, x in state.items()} | {"metric.total": torch.ones(1)},
+            "hyper_parameters": {"classes": np.arange(3), "at": datetime.date(2026, 1, 1)},
+            "history": collections.defaultdict(list, loss=[0.5]),
+        },
+    ],
+)
+def test_a_checkpoint_loads_however_its_script_saved_it(saved, tmp_path):
+    weights = load_weights(DETECTOR)
+    torch.save(saved(weights.tensors), tmp_path / "w.ckpt")
+    with (tmp_path / "w.ckpt").open("rb") as file:
+        assert Weights.checked(read_checkpoint(file, zoo=False), "w", weights.architecture).digest == weights.digest
 
 
 def test_loading_never_runs_code(tmp_path):

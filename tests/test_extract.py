@@ -207,7 +207,7 @@ def test_it_says_what_is_to_come_and_stops_if_that_cannot_fit(store, videos, tmp
             extract(videos, tmp_path / "s", like=store)
     extract(videos, tmp_path / "s")
     assert "63 frames of 3 clips" in (said := capsys.readouterr().err)
-    assert "45 files" in said
+    assert f"{sum(key.startswith(('clips/', 'index/')) for key in tree(tmp_path / 's')) - 1} files" in said
 
 
 @pytest.mark.parametrize("failing", [0, 3, 11, 14, 31, 34, 45, 70])

@@ -7,7 +7,7 @@ import pytest
 from support import RUN_3, SIZE, drive, write_frames
 
 import f2f
-from f2f.pipeline.sources.source import Pick, Timeline
+from f2f.pipeline.sources.timeline import Pick, Timeline
 from f2f.prediction.schedule import Horizon
 from f2f.showcase.render import render
 from f2f.showcase.world import CAR, Actor, Camera, Street

@@ -63,7 +63,7 @@ def test_a_coco_file_reads_the_same_however_it_was_saved(tmp_path, saved):
 @pytest.mark.parametrize(
     ("part", "change", "cause"),
     [
-        ("annotations", {"segmentation": []}, "a box but no mask"),
+        ("annotations", {"segmentation": []}, "no mask and no box"),
         ("annotations", {"segmentation": [[1, 2, 3]]}, "odd number"),
         ("annotations", {"segmentation": [[0, 0, 1e12, 0, 5, 5]]}, "far outside"),
         ("annotations", {"segmentation": {"size": [20, 40], "counts": [5, 10**9]}}, "not of the image's size"),
@@ -124,16 +124,16 @@ def test_coco_labels_score_a_video_and_its_frames_alike_and_classes_go_by_name(d
 
 def test_labels_of_another_clip_are_never_used(drive, tmp_path):
     other = shutil.copy(drive / "drive.mkv", tmp_path / "other.mkv")
-    with pytest.raises(f2f.F2FError, match=r"No image of .*video\.json is named as one of its frames"):
+    with pytest.raises(f2f.F2FError, match=r"video\.json has no labels that are named as its own"):
         f2f.evaluate(RUN, other, truth=drive / "video.json", workers=1)
 
 
-def test_heads_match_coco_labels_to_stored_frames_or_say_why_not(drive, tmp_path):
+def test_heads_match_coco_labels_to_stored_frames(drive, tmp_path):
     f2f.extract([drive / "drive.mkv", drive / "frames"], tmp_path / "s", like=RUN / "store", frame_step=1, workers=1)
     options = {"kind": "dense-mrf", "out": tmp_path / "h.safetensors", "steps": 1}
-    with pytest.raises(f2f.F2FError, match="does not know the file names"):
-        f2f.head.train(tmp_path / "s", truth=drive / "frames.json", **options)
-    assert f2f.head.train(tmp_path / "s", truth=drive / "video.json", **options).frames == 2
+    for name in ("frames", "video"):
+        options["out"] = tmp_path / f"{name}.safetensors"
+        assert f2f.head.train(tmp_path / "s", truth=drive / f"{name}.json", **options).frames == 2
 
 
 def test_finetune_takes_coco_labels(drive, tmp_path):

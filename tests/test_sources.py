@@ -20,7 +20,7 @@ def only_source(path, sampling=EVERY_THIRD):
 
 def pictures(source, picks=slice(None)):
     timeline = source.scan()
-    return list(source.read(timeline.picks[picks], timeline.source_size))
+    return list(source.read(timeline.picks[picks], timeline))
 
 
 def write_stills(folder, numbers, name="{}.png"):
@@ -123,11 +123,13 @@ def test_every_kind_of_still_gives_the_same_pixels(tmp_path, mode):
 
 
 def test_a_gap_or_a_change_of_size_is_named(tmp_path):
-    with pytest.raises(f2f.F2FError, match=r"4\.png is followed by 6\.png"):
-        only_source(write_stills(tmp_path / "gap", {*range(14)} - {5})).scan()
-    Image.new("RGB", (10, 20)).save(write_stills(tmp_path / "size", range(14)) / "6.png")
-    with pytest.raises(f2f.F2FError, match="Frame 6 is 10x20"):
-        pictures(only_source(tmp_path / "size"))
+    source = only_source(write_stills(tmp_path / "gap", {*range(13), *range(40, 50)} - {5}))
+    assert list(map(number_in, pictures(source))) == [0, 3, 6, 9, 12, 40, 43, 46, 49]
+    assert source.scan().notes == ("It is split at a long gap before 40.png.",)
+    Image.fromarray(numbered(6)).resize((64, 16)).save(write_stills(tmp_path / "size", range(14)) / "6.png")
+    source = only_source(tmp_path / "size")
+    assert [number_in(frame[20:44]) for frame in pictures(source)] == [0, 3, 6, 9, 12]
+    assert "size changes at 6.png, 9.png" in source.scan().notes[0]
 
 
 def test_clips_are_named_by_their_path_below_the_folder(videos):

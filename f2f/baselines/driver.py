@@ -14,7 +14,8 @@ from f2f.baselines.painters import LabelPainter, Painter, label_map
 from f2f.finetuning.detector import fit_detector, recipe_for
 from f2f.finetuning.loop import Job, fit
 from f2f.labels.base import Labels
-from f2f.labels.windows import find_chains, open_labels
+from f2f.labels.formats import open_labels, require_masks
+from f2f.labels.windows import find_chains
 from f2f.pipeline.detector.weights import Weights
 from f2f.pipeline.runtime import hardware
 from f2f.pipeline.runtime.options import listed
@@ -47,6 +48,7 @@ def train(
     *,
     truth: PathLike | None = None,
     split: str = "train",
+    fps: float | None = None,
     horizons: str | Sequence[str] = ("short", "mid"),
     steps: int = 4000,
     seed: int = 0,
@@ -57,7 +59,8 @@ def train(
     trained, report, ahead = Run.open(run), BaselineReport(), {name: horizon_steps(name) for name in listed(horizons)}
     weights, labels = Weights.of_store(trained.header), open_labels(truth) if truth else None
     with Pool(1) as pool:
-        chains = find_chains(pool, videos, split, trained.sampling, labels, (1, *ahead.values()), report.skipped)
+        chains = find_chains(pool, videos, split, trained.sampling, labels, (1, *ahead.values()), report.skipped, fps)
+    require_masks(labels)
     footage = Footage(trained, weights, chains)
 
     def stage(name: str, work: Callable[[Job], int], share: float = 1) -> Path:

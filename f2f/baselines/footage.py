@@ -79,12 +79,15 @@ class Footage:
 
     def _is_after_cut(self, place: Place) -> bool:
         cuts, (chain, last) = CutDetector(), place
-        return [cuts.starts_shot(self.frame((chain, at))) for at in range(max(last - LOOKBACK, 0), last + 1)][-1]
+        own = self._chains[chain]
+        after_gap = own.timeline.after_gaps(own.picks[last - 1 : last + 1])[1]
+        verdicts = [cuts.starts_shot(self.frame((chain, at))) for at in range(max(last - LOOKBACK, 0), last + 1)]
+        return after_gap or verdicts[-1]
 
     def _frame(self, place: Place) -> np.ndarray:
         chain = self._chains[place[0]]
         try:
-            (pixels,) = chain.source.read([chain.picks[place[1]]], chain.timeline.source_size)
+            (pixels,) = chain.source.read([chain.picks[place[1]]], chain.timeline)
         except F2FError as error:
             raise F2FError(f"{chain.source.path}: {error}") from error
         return resized(pixels, chain.timeline.size)

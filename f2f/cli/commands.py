@@ -6,6 +6,7 @@ from typer import Argument, Option
 
 import f2f
 from f2f.cli.options import (
+    Fps,
     HeadFile,
     Horizon,
     Horizons,
@@ -37,6 +38,7 @@ def extract(
     split: Split = "train",
     step_seconds: Annotated[float | None, Option(help="Time between stored frames. [default: 0.17]")] = None,
     frame_step: Annotated[int | None, Option(help="Store every Nth frame instead.")] = None,
+    fps: Fps = None,
     max_size: Annotated[int | None, Option(help="Shrink frames with a longer side. [default: 2048]")] = None,
     input_size: InputSize = None,
     like: Annotated[str | None, Option(metavar="STORE", help="Reuse that store's detector, basis and options.")] = None,
@@ -56,6 +58,7 @@ def extract(
             split=split,
             step_seconds=step_seconds,
             frame_step=frame_step,
+            fps=fps,
             max_size=max_size,
             input_size=input_size,
             like=like,
@@ -123,12 +126,13 @@ def predict(
     out: Annotated[str, Option(help="The folder for forecast.json and forecast.mp4.")],
     horizon: Horizon = "mid",
     head: HeadFile = None,
+    fps: Fps = None,
     overwrite: Overwrite = False,
     as_json: AsJson = False,
 ) -> None:
     """Write future masks as COCO JSON, and a video of them over the frames that then came."""
     compute(
-        lambda: f2f.predict(run, video, out, horizon=horizon, head=head, overwrite=overwrite),
+        lambda: f2f.predict(run, video, out, horizon=horizon, head=head, fps=fps, overwrite=overwrite),
         lambda report: (
             f"Forecast {report.frames} frames"
             + (f", {report.horizon_seconds:.2f} s ahead" if report.horizon_seconds else "")
@@ -149,7 +153,11 @@ def evaluate(
     ] = "f2f,copy",
     horizons: Horizons = "short,mid",
     truth: Truth = None,
+    class_map: Annotated[
+        str | None, Option(metavar="LABEL=CLASS,...", help="The detector's names for the labels' classes.")
+    ] = None,
     split: Split = "val",
+    fps: Fps = None,
     head: HeadFile = None,
     out: Annotated[str | None, Option(help="A folder for report.html and scores.json. With it, it resumes.")] = None,
     overwrite: Overwrite = False,
@@ -165,6 +173,8 @@ def evaluate(
             methods=methods,
             horizons=horizons,
             truth=truth,
+            class_map=class_map,
+            fps=fps,
             split=split,
             head=head,
             out=out,

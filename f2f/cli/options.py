@@ -12,7 +12,7 @@ RayAddress = Annotated[str | None, Option(metavar="HOST:PORT", help="Use this Ra
 Horizon = Annotated[Literal["short", "mid", "long"], Option(help="1, 3 or 9 steps ahead.")]
 Horizons = Annotated[str, Option(help="Some of short, mid and long.")]
 Truth = Annotated[
-    str | None, Option(help="Cityscapes' gtFine, or a COCO JSON file. [default: the detector's own masks]")
+    str | None, Option(help="COCO, YouTube-VIS, MOT, MOTS, indexed PNGs or gtFine. [default: the detector's masks]")
 ]
 HeadFile = Annotated[str | None, Option(help="A file from `f2f head train`. [default: the detector's own head]")]
 InputSize = Annotated[
@@ -20,3 +20,4 @@ InputSize = Annotated[
     Option(metavar="native|SHORTER,LONGER", help="The size that the detector sees. [default: what it was trained at]"),
 ]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace files that are not this run's results for this video.")]
+Fps = Annotated[float | None, Option(help="The frame rate of sources that do not say their own.")]

@@ -6,7 +6,7 @@ from typer import Argument, Option
 
 import f2f
 from f2f.cli.commands import app
-from f2f.cli.options import HeadFile, Horizon, Horizons, RunFolder, Split, Truth, Videos, Workers
+from f2f.cli.options import Fps, HeadFile, Horizon, Horizons, RunFolder, Split, Truth, Videos, Workers
 from f2f.cli.running import AsJson, compute, new_app
 
 baseline_app = new_app("The paper's baselines that learn.")
@@ -22,6 +22,7 @@ def train_baseline(
     run: Annotated[str, Option(help="The run whose detector it uses, and which keeps its weights.")],
     truth: Truth = None,
     split: Split = "train",
+    fps: Fps = None,
     horizons: Horizons = "short,mid",
     steps: Annotated[int, Option(help="Training steps. A fine-tuning that follows takes a quarter as many.")] = 4000,
     seed: Seed = 0,
@@ -30,7 +31,7 @@ def train_baseline(
     """Train a baseline for `evaluate --methods`. Run again, it resumes."""
     compute(
         lambda: f2f.baseline.train(
-            kind, videos, run, truth=truth, split=split, horizons=horizons, steps=steps, seed=seed
+            kind, videos, run, truth=truth, split=split, fps=fps, horizons=horizons, steps=steps, seed=seed
         ),
         lambda report: "\n".join(f"Trained {path}" for path in report.files),
         as_json,

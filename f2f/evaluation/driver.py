@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, replace
 from tempfile import TemporaryDirectory
@@ -14,11 +14,13 @@ from f2f.evaluation.page import report_page
 from f2f.evaluation.parts import FOLDER, Parts
 from f2f.evaluation.report import DETECTOR_TRUTH, EvaluationReport
 from f2f.evaluation.summary import summarise
-from f2f.evaluation.truth import ALL
+from f2f.evaluation.tracking import tracking_score
+from f2f.evaluation.truth import ALL, BOX
 from f2f.evaluation.worker import Plan, score_part
-from f2f.labels.windows import Chain, find_chains, open_labels
+from f2f.labels.base import ANY_CLASS
+from f2f.labels.formats import Renamed, class_mapping, open_labels
+from f2f.labels.windows import Chain, find_chains
 from f2f.pipeline.detector.instances import class_key
-from f2f.pipeline.detector.weights import Weights
 from f2f.pipeline.runtime.console import progress
 from f2f.pipeline.runtime.options import listed
 from f2f.pipeline.runtime.pool import Pool
@@ -43,7 +45,9 @@ def evaluate(
     methods: str | Sequence[str] = ("f2f", "copy"),
     horizons: str | Sequence[str] = ("short", "mid"),
     truth: PathLike | None = None,
+    class_map: str | Mapping[str, str] | None = None,
     split: str = "val",
+    fps: float | None = None,
     head: PathLike | None = None,
     out: PathLike | None = None,
     overwrite: bool = False,
@@ -58,14 +62,24 @@ def evaluate(
     names, steps = listed(methods), {name: horizon_steps(name) for name in listed(horizons)}
     trained = Run.open(run)
     plan, labels = Plan.checked(trained, head, names, steps), open_labels(truth) if truth else None
-    plan = replace(plan, classes=labels.classes if labels else None)
+    if class_map and not labels:
+        raise F2FError("--class-map renames the classes of labels. Pass those as --truth.")
     report = EvaluationReport(str(labels.path) if labels else DETECTOR_TRUTH)
 
     with ExitStack() as stack:
         files = Folder(out or stack.enter_context(TemporaryDirectory(prefix="f2f-")))
         with Pool(workers, ray_address) as pool:
             require_readable(pool, trained.files, RECORD)
-            chains = find_chains(pool, videos, split, trained.sampling, labels, steps.values(), report.skipped)
+            chains = find_chains(
+                pool, videos, split, trained.sampling, labels, steps.values(), report.skipped, fps, report.notes
+            )
+            if labels:
+                known = plan.toolkit().forecaster.classes
+                mapping = class_mapping(class_map or {}, labels, known[1:])
+                classes = tuple(dict.fromkeys(mapping.get(name, name) for name in labels.classes))
+                if not classes:
+                    raise F2FError(f"Every object in {labels.path} is marked as ignored. Pass other labels.")
+                plan, chains = replace(plan, classes=classes, masks=labels.has_masks), _renamed(chains, mapping)
             contents = [chain.content for chain in chains]
             results = stack.enter_context(results_in(files, "evaluate", trained, contents, overwrite))
             results.claim([_PAGE, _SCORES], FOLDER)
@@ -73,14 +87,14 @@ def evaluate(
             wanted = [(_key(plan, part), part) for chain in chains for part in _cut(chain, max(steps.values()))]
             parts = _score(plan, Parts(files, wanted), pool, report.skipped)
         report.run, report.run_weights = results.provenance.values()
+        report.truth_has_masks = plan.masks
         _summarise(report, plan, parts)
         clips = {part.source.path: part for _, part in parts.listed}.values()
         report.clips = [part.source.name for part in clips]
         report.trained_on = [part.source.name for part in clips if part.content in trained.record.clips.values()]
         if labels:
             labelled = {name for scores in report.results.values() for name in scores[names[0]]["classes"]}
-            known = plan.toolkit().forecaster.classes if head else Weights.of_store(trained.header).architecture.classes
-            report.classes_the_detector_lacks = sorted(labelled - set(map(class_key, known)))
+            report.classes_the_detector_lacks = sorted(labelled - {ANY_CLASS, *map(class_key, known)})
         if out:
             report.page = str(files.path / _PAGE)
             with results.writing(_PAGE) as page, results.writing(_SCORES) as scores:
@@ -90,6 +104,13 @@ def evaluate(
     if report.skipped:
         raise SkippedError(report.skipped, report)
     return report
+
+
+def _renamed(chains: list[Chain], mapping: Mapping[str, str]) -> list[Chain]:
+    return [
+        replace(chain, targets={at: file and Renamed(file, mapping) for at, file in chain.targets.items()})
+        for chain in chains
+    ]
 
 
 def _cut(chain: Chain, steps: int) -> Iterator[Chain]:
@@ -137,13 +158,15 @@ def _summarise(report: EvaluationReport, plan: Plan, parts: Parts) -> None:
             continue
         for method in plan.methods:
             predictions, windows = parts.rows(horizon, method)
-            report.results.setdefault(horizon, {})[method] = summarise(predictions, windows, blocks, plan.classes)
+            scores = summarise(predictions, windows, blocks, plan.classes, plan.masks)
+            scores["idf1"] = tracking_score(parts.tracks(horizon, method))
+            report.results.setdefault(horizon, {})[method] = scores
         seconds = [round(count * step, 3) for _, part in parts.listed if (step := part.timeline.step_seconds)]
         report.horizons[horizon] = {
             "steps": count,
             "seconds": [min(seconds), max(seconds)] if seconds else None,
             "windows": len(blocks),
-            "objects": int(windows["objects"][:, :, ALL].sum()),
+            "objects": int(windows["objects"][:, :, ALL if plan.masks else BOX].sum()),
             "windows_across_cuts": parts.across_cuts(horizon),
         }
     if not report.results:

@@ -71,13 +71,18 @@ def _tables(report: EvaluationReport) -> list[Table]:
     classes = dict.fromkeys(name for scores in report.results.values() for name in scores[report.methods[0]]["classes"])
     instances = {"AP50": ["ap50"], "AP": ["ap"], "Moving AP50": ["moving", "ap50"], "COCO AP": ["coco_ap"]}
     coverage = {name: [name.lower()] for name in _COVERAGE}
+    boxes = {"Box AP50": ["box_ap50"], "Box AP": ["box_ap"]} | ({"IDF1": ["idf1"]} if "idf1" in report.headline else {})
     tables = [
         table("Instances", "Beside a figure is its 95% bootstrap interval. Moving is in the picture.", instances),
         table("Semantic maps", "Lower is better for VoI and GCE.", {title: [key] for key, title in _SEMANTIC.items()}),
         *(table(f"Coverage, {name}", "AvgFP and AvgFN are counts a frame.", coverage, name) for name in report.results),
     ]
+    tables, key = (tables, "ap50") if report.truth_has_masks else ([], "box_ap50")
+    tables.insert(1, table("Boxes and tracks" if "IDF1" in boxes else "Boxes", "Box AP is by COCO's rule.", boxes))
     if len(classes) > 1:
-        tables.insert(1, table("AP50 by class", "", {name: ["classes", name, "ap50"] for name in classes}))
+        tables.insert(
+            1, table(f"{report.headline[key]} by class", "", {name: ["classes", name, key] for name in classes})
+        )
     return tables
 
 
@@ -96,12 +101,11 @@ def _curves(report: EvaluationReport) -> str:
         next(iter(report.results)),
         [name for name in report.methods if name in _FAMILIES] or report.methods,
     )
-    panels = {
-        f"{name}, all classes": {m: scores[m]["curve"] for m in methods} for name, scores in report.results.items()
-    }
+    key = "curve" if report.truth_has_masks else "box_curve"
+    panels = {f"{name}, all classes": {m: scores[m][key] for m in methods} for name, scores in report.results.items()}
     by_class = {method: report.results[first][method]["classes"] for method in methods}
     for name in islice(by_class[methods[0]], 8 if len(by_class[methods[0]]) > 1 else 0):
-        panels[f"{first}, {name}"] = {method: by_class[method][name]["curve"] for method in methods}
+        panels[f"{first}, {name}"] = {method: by_class[method][name][key] for method in methods}
     columns = min(len(panels), 4)
     figure = Figure((3.2 * columns + 1.2, 2.9 * -(-len(panels) // columns)), layout="constrained")
     grid = figure.subplots(-(-len(panels) // columns), columns, sharey=True, squeeze=False)
@@ -123,7 +127,7 @@ def _curves(report: EvaluationReport) -> str:
 
 def _case(part: Chain, case: Mapping[str, Any], methods: Sequence[str]) -> dict[str, Any]:
     pick, size = part.picks[case["position"]], shrunk(part.timeline.source_size, _PICTURE_SIDE)
-    (pixels,) = part.source.read([pick], part.timeline.source_size)
+    (pixels,) = part.source.read([pick], part.timeline)
     pixels, truth, pictures = resized(pixels, size), rle.load(case["truth"]).scaled(size), []
     for method in methods:
         picture = outlined(tinted(pixels, rle.load(case["methods"][method]["instances"]).scaled(size)), truth)

@@ -68,6 +68,12 @@ class Parts:
             if case := json.loads(text.tobytes()).get(horizon):
                 yield part, case[kind]
 
+    def tracks(self, horizon: str, method: str) -> Iterator[tuple[Chain, list[dict[str, Any]]]]:
+        """Each part's windows, for linking. There are none unless all the true objects have ids."""
+        name = f"{horizon}/{method}/tracks"
+        if sum(1 for _ in self._arrays(name)) == sum(1 for _ in self._arrays(f"{horizon}/frames")):
+            yield from ((part, json.loads(text.tobytes())) for part, (text,) in self._arrays(name))
+
     def _arrays(self, *names: str) -> Iterator[tuple[Chain, list[np.ndarray]]]:
         for key, part in self.listed:
             with np.load(self.files.path / _name(key)) as archive:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from f2f.labels.base import Labels
+from f2f.labels.base import ANY_CLASS, Labels
 from f2f.metrics import cityscapes, coco, coverage, semantic
 from f2f.pipeline.detector import scoring
 from f2f.pipeline.detector.instances import Instance, Instances, Mask, class_key
@@ -16,12 +16,13 @@ from f2f.pipeline.detector.scoring import THRESHOLDS, Matches, Truth
 
 POOLED = "all"
 """The one row of AP without labels. A match needs the same class, but all classes are ranked together."""
-ALL, MOVING, COCO = RULES = range(3)
+ALL, MOVING, COCO, BOX = RULES = range(4)
 """The ways in which every prediction is matched."""
 MEASURES = (*semantic.MEASURES, *coverage.MEASURES)
 PREDICTION = np.dtype(
     [("window", "i4"), ("class", "i2"), ("score", "f8"), ("outcomes", "i1", (len(RULES), len(THRESHOLDS)))]
 )
+_CORNERS_TO_SIDES = np.array([[1, 0, -1, 0], [0, 1, 0, -1], [0, 0, 1, 0], [0, 0, 0, 1]])
 _LEAST_SPEED = 0.05
 """An object moves if it crosses this share of its size in a step, and a pixel at least."""
 
@@ -57,10 +58,14 @@ class FrameTruth:
 
     def score(self, found: Instances) -> tuple[np.ndarray, np.ndarray]:
         """A row for each prediction, and one for the window. Classes are matched by name, never by number."""
-        rows, objects, size = [], [], self.labels.size
+        rows, objects, size, found = [], [], self.labels.size, self._named(found)
         for index, (name, truth) in enumerate(self.by_class.items()):
             own = [item for item in found if self.match is scoring.match or class_key(item.name) == name]
-            matches = (self.match(own, truth), self.match(own, self.moving[name]), self._by_coco(own, name))
+            matches = (
+                self.match(own, truth),
+                self.match(own, self.moving[name]),
+                *(self._by_coco(own, name, boxes) for boxes in (False, True)),
+            )
             outcomes = np.stack([rule.outcomes for rule in matches]).transpose(2, 0, 1)
             rows += [(0, index, item.score, outcome) for item, outcome in zip(own, outcomes)]
             objects.append([rule.objects for rule in matches])
@@ -77,19 +82,56 @@ class FrameTruth:
         kind = np.dtype([(name, value.dtype, value.shape) for name, value in window.items()])
         return np.array(rows, PREDICTION), np.array([tuple(window.values())], kind)
 
-    def _by_coco(self, ranked: Sequence[Instance], row: str) -> Matches:
+    def trackable(self, found: Instances) -> tuple[Instances, np.ndarray]:
+        """The instances that count as tracks, and each true object's IoU with each: of boxes, if the labels are."""
+        from pycocotools.mask import iou
+
+        labels, kept, columns = self.labels, [], []
+        masks = [*(mask for _, mask in labels.objects), *labels.ignored]
+        for item in self._named(found):
+            if not item.present or (name := class_key(item.name)) not in self.by_class:
+                continue
+            if labels.boxes:
+                xywh = np.array([item.box, *map(labels.box, masks)], float) @ _CORNERS_TO_SIDES
+                overlaps = iou(xywh[:1], xywh[1:], [0] * len(masks))[0]
+                excused = overlaps[len(labels.objects) :].max(initial=0) >= 0.5
+            else:
+                overlaps = np.array([item.mask.iou(mask) for mask in masks])
+                excused = any(
+                    2 * item.mask.overlap(x) > item.mask.area
+                    for x in (labels.void, *(crowd for _, crowd in labels.crowds))
+                )
+            own = overlaps[: len(labels.objects)] * [other == name for other, _ in labels.objects]
+            if own.max(initial=0) >= 0.5 or not excused:
+                kept.append(item)
+                columns.append(own)
+        return Instances(found.size, tuple(kept)), np.array(columns).reshape(len(kept), len(labels.objects)).T
+
+    def _named(self, found: Instances) -> Instances:
+        if ANY_CLASS not in self.by_class:
+            return found
+        return Instances(found.size, tuple(replace(item, name=ANY_CLASS) for item in found))
+
+    def _by_coco(self, ranked: Sequence[Instance], row: str, boxes: bool) -> Matches:
         """pycocotools takes one class at a time, so the pooled row is matched class by class."""
         truth, names = self.by_class[row], [class_key(item.name) for item in ranked]
         objects = [mask for name, mask in self.labels.objects if name == row]
         crowds = [mask for name, mask in self.labels.crowds if name == row]
+        crowds += () if self.labels.boxes else self.labels.ignored  # an ignored box is matched as a box
+        unasked = [*truth.optional, *(self.labels.ignored if self.labels.boxes else ())]
         outcomes = np.zeros((len(THRESHOLDS), len(ranked)), np.int8)
         for name in set(names):
             columns = [at for at, other in enumerate(names) if other == name]
             own, optional = (
-                [mask for mask in masks if truth.classes.get(mask, name) == name] for masks in (objects, truth.optional)
+                [mask for mask in masks if truth.classes.get(mask, name) == name] for masks in (objects, unasked)
             )
             outcomes[:, columns] = coco.match(
-                [ranked[at] for at in columns], own, optional, crowds, self.labels.size
+                [ranked[at] for at in columns],
+                own,
+                optional,
+                crowds,
+                self.labels.size,
+                self.labels.box if boxes else None,
             ).outcomes
         return Matches(np.array([item.score for item in ranked]), outcomes, len(objects))
 

@@ -14,14 +14,15 @@ from typing import Any
 import numpy as np
 
 from f2f.evaluation.methods import METHODS, Frame, Question, Toolkit, prepared
-from f2f.evaluation.truth import ALL, FrameTruth
+from f2f.evaluation.tracking import window_record
+from f2f.evaluation.truth import ALL, BOX, FrameTruth
 from f2f.labels import rle
 from f2f.labels.base import read_sized
 from f2f.labels.windows import Chain
 from f2f.pipeline.detector.instances import Instance, Instances, class_key
 from f2f.pipeline.runtime.prefetch import prefetched
-from f2f.pipeline.sources.cuts import CutDetector
 from f2f.pipeline.sources.discovery import PathLike
+from f2f.pipeline.sources.sizes import size_of
 from f2f.storage.files import local_path
 from f2f.storage.layout import INPUT_FRAMES
 from f2f.trainer.run import Run
@@ -38,6 +39,8 @@ class Plan:
     horizons: Mapping[str, int]
     classes: Sequence[str] | None = None
     """Of the true labels."""
+    masks: bool = True
+    """Whether the truth has masks, and not only boxes."""
 
     @classmethod
     def checked(cls, run: Run, head: PathLike | None, methods: Sequence[str], horizons: Mapping[str, int]) -> Plan:
@@ -49,15 +52,12 @@ class Plan:
 
 
 def questions(part: Chain, horizons: Mapping[str, int]) -> Iterator[tuple[int, Frame, dict[str, Question]]]:
-    """For each target: its position, the frame before it, and a question for each horizon that its shot has room for.
-
-    A benchmark's own sequence has no cuts, and its one frame must always be scored.
-    """
+    """For each target: its position, the frame before it, and a question for each horizon that its shot has room for."""
     recent: deque[Frame] = deque(maxlen=INPUT_FRAMES + max(horizons.values()))
-    cuts, shot_length = CutDetector(), 0
-    for position, pixels in enumerate(prefetched(part.source.read(part.picks, part.timeline.source_size))):
+    shot_length = 0
+    for position, (pixels, starts_shot) in enumerate(prefetched(part.source.shots(part.picks, part.timeline))):
         recent.append(Frame(pixels))
-        shot_length = 1 if part.source.annotated is None and cuts.starts_shot(pixels) else shot_length + 1
+        shot_length = 1 if starts_shot else shot_length + 1
         if position in part.targets:
             asked = {
                 name: Question(list(recent)[-steps - INPUT_FRAMES : -steps], steps, recent[-1])
@@ -68,9 +68,12 @@ def questions(part: Chain, horizons: Mapping[str, int]) -> Iterator[tuple[int, F
 
 
 def score_part(plan: Plan, part: Chain) -> bytes:
-    """An npz file: `HORIZON/frames` and `/across_cuts`, `HORIZON/METHOD/predictions` and `/windows`, and `cases`."""
+    """An npz file of `HORIZON/frames`, `/across_cuts`, `/METHOD/predictions` and `/METHOD/windows`, and `cases`.
+
+    If every true object has an id, it has `/METHOD/tracks` too. That and `cases` are JSON.
+    """
     arrays: dict[str, list[np.ndarray]] = defaultdict(list)
-    kit, cases = plan.toolkit(), defaultdict(list)
+    kit, cases, tracks, with_ids = plan.toolkit(), defaultdict(list), defaultdict(list), bool(plan.classes)
     for position, before, asked in questions(part, plan.horizons):
         frame = np.array([part.picks[position].frame])
         for horizon, steps in plan.horizons.items():
@@ -81,10 +84,11 @@ def score_part(plan: Plan, part: Chain) -> bytes:
         future, file = next(iter(asked.values())).future, part.targets[position]
         velocity = kit.velocities(future, before)
         if file and plan.classes:
-            truth = FrameTruth.of_labels(read_sized(file, future.pixels.shape[:2], "The frame"), plan.classes, velocity)
+            truth = FrameTruth.of_labels(read_sized(file, size_of(future.pixels), "The frame"), plan.classes, velocity)
         else:
             classes = list(dict.fromkeys(map(class_key, kit.classes[1:])))
             truth = FrameTruth.of_detections(kit.detections(future), classes, velocity)
+        with_ids = with_ids and all(mask in truth.labels.tracks for _, mask in truth.labels.objects)
         true = Instances.of(truth.labels.size, (Instance.around(0, "", 1, mask) for mask in truth.required))
         for horizon, question in asked.items():
             case: dict[str, Any] = {"position": position, "objects": len(true), "truth": rle.dump(true), "methods": {}}
@@ -94,12 +98,16 @@ def score_part(plan: Plan, part: Chain) -> bytes:
                 predictions["window"] = len(arrays[f"{horizon}/frames"])
                 arrays[f"{horizon}/{method}/predictions"].append(predictions)
                 arrays[f"{horizon}/{method}/windows"].append(window)
-                hits = int((predictions["outcomes"][:, ALL, 0] == 1).sum())
+                if with_ids:
+                    shot = len(arrays.get(f"{horizon}/across_cuts", ()))
+                    tracks[f"{horizon}/{method}/tracks"].append(window_record(truth, found, int(frame[0]), shot))
+                hits = int((predictions["outcomes"][:, ALL if plan.masks else BOX, 0] == 1).sum())
                 case["methods"][method] = {"found": hits, "instances": rle.dump(found)}
             arrays[f"{horizon}/frames"].append(frame)
             cases[horizon].append(case)
-    kept = json.dumps({horizon: _notable(found, plan.methods) for horizon, found in cases.items()})
-    arrays["cases"].append(np.frombuffer(kept.encode(), np.uint8))
+    texts: dict[str, object] = {"cases": {horizon: _notable(found, plan.methods) for horizon, found in cases.items()}}
+    for name, content in (texts | (tracks if with_ids else {})).items():
+        arrays[name].append(np.frombuffer(json.dumps(content).encode(), np.uint8))
     np.savez_compressed(data := io.BytesIO(), allow_pickle=False, **{k: np.concatenate(v) for k, v in arrays.items()})
     return data.getvalue()
 

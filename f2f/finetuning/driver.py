@@ -13,13 +13,13 @@ from f2f.finetuning.detector import FROM_NOTHING, fit_detector, recipe_for
 from f2f.finetuning.loop import Job
 from f2f.finetuning.start import UNTRAINED, starting_weights
 from f2f.labels.base import Labels, read_sized
-from f2f.labels.cityscapes import GtFine
+from f2f.labels.cityscapes import find_gt_fine
 from f2f.labels.coco import CocoLabels
-from f2f.labels.windows import open_labels
+from f2f.labels.formats import open_labels, require_masks
 from f2f.pipeline.detector.sidecar import sidecar_path
 from f2f.pipeline.detector.weights import COCO
 from f2f.pipeline.runtime import options
-from f2f.pipeline.sources.discovery import PathLike
+from f2f.pipeline.sources.discovery import PathLike, tell
 from f2f.pipeline.sources.sizes import network_size, resized, size_of
 from f2f.pipeline.sources.stills import read_image
 from f2f.storage.errors import F2FError
@@ -60,8 +60,9 @@ def finetune(
     if isinstance(labels, CocoLabels):
         pairs = labels.images(local_path(images) if images else labels.path.parent)
     else:
-        assert isinstance(labels, GtFine)
-        pairs = labels.images("train")
+        pairs = find_gt_fine(labels.path).images("train")
+    require_masks(labels)
+    tell({str(labels.path): " ".join(labels.remarks)} if labels.remarks else {})
     start = starting_weights(detector, labels.classes, seed)
     start = start if input_size is None else start.at_size(options.input_size(input_size))
     size = start.architecture.input_size

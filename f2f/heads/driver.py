@@ -13,7 +13,7 @@ from f2f.heads.base import BoxlessHead, Cells, Targets
 from f2f.heads.examples import Examples
 from f2f.heads.tree_cut.head import TreeCut
 from f2f.heads.tree_cut.svm import LOSSES
-from f2f.labels.windows import open_labels
+from f2f.labels.formats import open_labels
 from f2f.pipeline.runtime import hardware
 from f2f.pipeline.sources.discovery import PathLike
 from f2f.storage.errors import F2FError

@@ -11,6 +11,9 @@ import torch.nn.functional as F
 
 from f2f.heads.base import CELL, Targets
 from f2f.labels.base import LabelFile, Labels, LabelSet
+from f2f.labels.clips import ClipName
+from f2f.labels.coco import CocoLabels
+from f2f.labels.formats import require_masks
 from f2f.pipeline.detector.backbone import Pyramid
 from f2f.pipeline.detector.head import Head, Size
 from f2f.pipeline.detector.instances import Mask, class_key
@@ -20,7 +23,7 @@ from f2f.pipeline.runtime import hardware
 from f2f.storage import layout
 from f2f.storage.errors import F2FError
 from f2f.storage.layout import LEVELS
-from f2f.storage.records import sha256
+from f2f.storage.records import Clip, sha256
 from f2f.storage.store import Crop, FeatureStore
 
 _MOST_FRAMES, _CACHED_LABELS = 5000, 1000
@@ -35,9 +38,10 @@ class Examples:
         self._store, self.codes = store, store.manifest.calibration.model_codes
         self._frames: list[tuple[str, int, LabelFile | None]] = []
         for clip in store.clips:
-            labelled = truth.stored(store.record(clip), alone=len(store.clips) == 1) if truth else {}
+            labelled = _labelled(truth, store.record(clip), alone=len(store.clips) == 1) if truth else {}
             frames = enumerate(store.frames(clip))
             self._frames += [(clip, at, labelled.get(frame)) for at, frame in frames if not truth or frame in labelled]
+        require_masks(truth)
         if not self._frames:
             cause = (
                 f"{truth.path} labels none of its frames. Pass its clips' labels"
@@ -132,7 +136,7 @@ class Examples:
             found = self._detector(self._pyramid(index, None), size)
             unsure = [(item.name, item.mask) for item in found if 0.3 < item.score < SURE_SCORE]
             return Labels(size, Labels.from_detections(found).objects, unsure)
-        labels = file.read()
+        labels = file.read(size)
         if abs(labels.size[0] * size[1] / labels.size[1] - size[0]) > 1:
             raise F2FError(
                 f"The labels in {file.path} are not the shape of {self._frames[index][0]}'s frames. Pass its own."
@@ -150,3 +154,16 @@ class Examples:
     @cached_property
     def _detector(self) -> Head:
         return Head(self._weights, hardware.fast_dtype(), self._store.header.basis, self.codes)
+
+
+def _labelled(truth: LabelSet, clip: Clip, alone: bool) -> dict[int, LabelFile]:
+    own = truth.frames(ClipName.stored(clip), alone)
+    if clip.searched_for_cuts or clip.step_seconds or not own or not isinstance(truth, CocoLabels):
+        return own
+    # A folder of frames may be numbered from anywhere, and store format 1 has only their order.
+    if not clip.frames[-1] < len(own) <= 2 * clip.frames[-1] - clip.frames[-2]:
+        raise F2FError(
+            f"The store does not know the file names of {clip.name}'s frames, which {truth.path} goes by. "
+            "Run `f2f extract` on its source again to add them."
+        )
+    return dict(enumerate(own[number] for number in sorted(own)))

@@ -6,14 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 
-from f2f.labels.base import LabelFile, Labels
+from f2f.labels.base import LabelFile, Labels, Size, file_identity, read_ids
+from f2f.labels.clips import ClipName
 from f2f.pipeline.detector.instances import Mask, regions
 from f2f.pipeline.sources.cityscapes import ANNOTATED, find_root
-from f2f.pipeline.sources.source import Source
 from f2f.storage.errors import F2FError
-from f2f.storage.records import Clip, sha256
 
 CLASSES = {24: "person", 25: "rider", 26: "car", 27: "truck", 28: "bus", 31: "train", 32: "motorcycle", 33: "bicycle"}
 _IDS = 2**16
@@ -22,15 +20,22 @@ _IS_VOID = np.isin(np.arange(_IDS), (0, 1, 2, 3, 4, 5, 6, 9, 10, 14, 15, 16, 18,
 _IMAGE, _LABELS = "_leftImg8bit.png", "_gtFine_instanceIds.png"
 
 
+def _folder(path: Path) -> Path:
+    root = find_root(path)
+    return root / "gtFine" if root and (root / "gtFine").is_dir() else path
+
+
+def has_gt_fine(path: Path) -> bool:
+    return any(_folder(path).glob(f"*/*/*{_LABELS}"))
+
+
 def find_gt_fine(path: Path) -> GtFine:
     """The `gtFine` folder, given itself or any level of the Cityscapes root that it is in."""
-    root = find_root(path)
-    folder = root / "gtFine" if root and (root / "gtFine").is_dir() else path
-    if not any(folder.glob(f"*/*/*{_LABELS}")):
+    if not has_gt_fine(path):
         raise F2FError(
             f"{path} has no gtFine/SPLIT/CITY/*{_LABELS}. Pass a Cityscapes root with gtFine, or a COCO file."
         )
-    return GtFine(folder)
+    return GtFine(_folder(path))
 
 
 @dataclass(frozen=True)
@@ -38,17 +43,16 @@ class GtFine:
     """A `gtFine` folder."""
 
     path: Path
-    classes = tuple(CLASSES.values())
+    classes, numbers, has_masks, remarks = tuple(CLASSES.values()), CLASSES, True, ()
 
-    def frames(self, source: Source, alone: bool) -> dict[int, LabelFile]:
-        if source.annotated is None:
+    def frames(self, clip: ClipName, alone: bool) -> dict[int, LabelFile]:
+        if not clip.source:
+            paths = (split / f"{clip.name}{_LABELS}" for split in self.path.iterdir())
+            found = next(filter(Path.is_file, paths), None)
+            return {ANNOTATED: IdMap(found)} if found else {}
+        if clip.annotated is None:
             raise F2FError(f"It is not a Cityscapes sequence, so {self.path} has no labels for it. Leave --truth out.")
-        return {source.annotated: self._labels_of(source.path)}
-
-    def stored(self, clip: Clip, alone: bool) -> dict[int, LabelFile]:
-        paths = (split / f"{clip.name}{_LABELS}" for split in self.path.iterdir())
-        found = next(filter(Path.is_file, paths), None)
-        return {ANNOTATED: IdMap(found)} if found else {}
+        return {clip.annotated: self._labels_of(clip.source.path)}
 
     def images(self, split: str) -> list[tuple[Path, LabelFile]]:
         root = self.path.parent
@@ -68,16 +72,10 @@ class IdMap:
     path: Path
 
     def identity(self) -> str:
-        return sha256(self.path.read_bytes()) if self.path.is_file() else ""
+        return file_identity(self.path)
 
-    def read(self) -> Labels:
-        try:
-            with Image.open(self.path) as image:
-                ids = np.asarray(image)
-        except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
-            raise F2FError(f"The labels {self.path} cannot be read ({error}). Unpack gtFine again.") from error
-        if ids.ndim != 2 or ids.min() < 0 or ids.max() >= _IDS:
-            raise F2FError(f"{self.path} is a picture, not a map of instance ids. Unpack gtFine again.")
+    def read(self, size: Size | None = None) -> Labels:
+        ids, _ = read_ids(self.path)
         masks = regions(ids, min(CLASSES))
         return Labels(
             size=ids.shape,

@@ -25,6 +25,16 @@ def decode(runs: dict[str, Any]) -> Mask:
     return Mask.from_full(mask.decode(runs).view(bool))
 
 
+def checked(size: tuple[int, int], counts: str | list[int]) -> Mask:
+    """From a user's run lengths, plain or compressed. Raises `ValueError` if they do not fill the image."""
+    from pycocotools.mask import frPyObjects
+
+    runs = lengths(counts) if isinstance(counts, str) else counts
+    if sum(runs) != size[0] * size[1] or min(runs) < 0:
+        raise ValueError("its runs are not of the image's size")
+    return decode(frPyObjects({"size": size, "counts": runs}, *size))
+
+
 def lengths(text: str) -> list[int]:
     """The runs in COCO's compressed text. pycocotools decodes text whose runs fall short into stray memory."""
     runs: list[int] = []
@@ -48,6 +58,7 @@ def dump(found: Instances) -> dict[str, Any]:
             mask.top,
             mask.left,
             encode(Mask(0, 0, mask.patch), mask.patch.shape),
+            *item.velocity,
         )
         for item in found
         if item.present
@@ -60,7 +71,11 @@ def load(dumped: dict[str, Any]) -> Instances:
     return Instances.of(
         (dumped["size"][0], dumped["size"][1]),
         (
-            replace(Instance.around(label, name, score, decode(runs).moved(left, top)), certainty=certainty)
-            for label, name, score, certainty, top, left, runs in dumped["objects"]
+            replace(
+                Instance.around(label, name, score, decode(runs).moved(left, top)),
+                certainty=certainty,
+                velocity=tuple(velocity) or (0, 0),
+            )
+            for label, name, score, certainty, top, left, runs, *velocity in dumped["objects"]
         ),
     )

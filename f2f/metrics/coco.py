@@ -1,7 +1,7 @@
 """COCO's average precision, by pycocotools. It is fed an image at a time, so that no mask has to be kept."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import redirect_stdout
 from itertools import count
 from typing import Any
@@ -21,19 +21,29 @@ def match(
     optional: Sequence[Mask],
     crowds: Sequence[Mask],
     size: tuple[int, int],
+    box_of: Callable[[Mask], Sequence[float]] | None = None,
 ) -> Matches:
-    """One class in one image. Predictions past COCO's hundredth are ignored, as are matches with `optional`."""
+    """One class in one image. Predictions past COCO's hundredth are ignored, as are matches with `optional`.
+
+    With `box_of`, the predictions' boxes are matched with those that it gives for the true masks.
+    """
     from pycocotools.coco import COCO
     from pycocotools.cocoeval import COCOeval
 
-    def dataset(masks: Sequence[tuple[Mask, dict[str, Any]]]) -> Any:
+    def shape(mask: Mask, box: Sequence[float] | None = None) -> dict[str, Any]:
+        if not box_of:
+            return {"segmentation": rle.encode(mask, size)}
+        left, top, right, bottom = box or box_of(mask)
+        return {"bbox": [left, top, right - left, bottom - top]}
+
+    def dataset(rows: Sequence[dict[str, Any]]) -> Any:
         coco, fixed = COCO(), {"image_id": 0, "category_id": 0, "iscrowd": 0, "area": 1}
         coco.dataset = {
             "images": [{"id": 0, "height": size[0], "width": size[1]}],
             "categories": [{"id": 0}],
             "annotations": [
-                fixed | fields | {"id": id_, "segmentation": rle.encode(mask, size)}
-                for id_, (mask, fields) in zip(count(1), masks)  # it takes an id of 0 for "unmatched"
+                fixed | fields | {"id": id_}
+                for id_, fields in zip(count(1), rows)  # it takes an id of 0 for "unmatched"
             ],
         }
         coco.createIndex()
@@ -47,8 +57,9 @@ def match(
             (crowds, {"iscrowd": 1}),
         ]
         with redirect_stdout(io.StringIO()):
-            truth = dataset([(mask, fields) for masks, fields in kinds for mask in masks])
-            evaluator = COCOeval(truth, dataset([(item.mask, {"score": item.score}) for item in ranked]))
+            truth = dataset([shape(mask) | fields for masks, fields in kinds for mask in masks])
+            predicted = dataset([shape(item.mask, item.box) | {"score": item.score} for item in ranked])
+            evaluator = COCOeval(truth, predicted, "bbox" if box_of else "segm")
             evaluator.params.areaRng = [_ANY_AREA]
             evaluator.evaluate()
         (image,) = evaluator.evalImgs

@@ -12,10 +12,10 @@ import numpy as np
 from f2f.pipeline.detector.instances import Instances
 from f2f.pipeline.runtime.console import progress
 from f2f.pipeline.runtime.prefetch import prefetched
-from f2f.pipeline.sources.cuts import CutDetector
-from f2f.pipeline.sources.discovery import PathLike, find_sources
+from f2f.pipeline.sources.discovery import PathLike, find_sources, note, tell
 from f2f.pipeline.sources.sizes import size_of
-from f2f.pipeline.sources.source import Pick, Source, Timeline
+from f2f.pipeline.sources.source import Source
+from f2f.pipeline.sources.timeline import Timeline
 from f2f.prediction import backlog
 from f2f.prediction.coco import coco_writer
 from f2f.prediction.drawing import captioned, tinted, video_writer
@@ -23,7 +23,7 @@ from f2f.prediction.forecaster import Forecaster, digest, horizon_steps
 from f2f.prediction.results import results_in
 from f2f.prediction.schedule import Horizon
 from f2f.prediction.stream import Window
-from f2f.prediction.tracks import Tracker
+from f2f.prediction.tracks import LINKED_FRAMES, Tracker
 from f2f.storage.errors import F2FError
 from f2f.storage.files import Folder
 from f2f.storage.layout import INPUT_FRAMES
@@ -31,7 +31,6 @@ from f2f.trainer.run import Run
 
 _MASKS, _VIDEO = "forecast.json", "forecast.mp4"
 _UNTIMED_RATE = 6
-_LINKED_FRAMES = 9
 
 
 @dataclass(frozen=True)
@@ -48,6 +47,7 @@ class PredictReport:
     instances: int
     run: str
     run_weights: str
+    notes: dict[str, str]
 
 
 @dataclass(frozen=True)
@@ -67,20 +67,25 @@ def predict(
     *,
     horizon: str = "mid",
     head: PathLike | None = None,
+    fps: float | None = None,
     overwrite: bool = False,
 ) -> PredictReport:
     """Forecast from every window of a video, and write `forecast.json` and `forecast.mp4` into the folder `out`."""
     steps, trained, files = horizon_steps(horizon), Run.open(run), Folder(out)
-    sources, _ = find_sources(video, "val", trained.sampling)
+    notes: dict[str, str] = {}
+    sources, problems = find_sources(video, "val", trained.sampling, fps, notes)
     if len(sources) > 1:
         raise F2FError(f"{video} holds {len(sources)} clips. Pass one video file, or one folder of frames.")
     (source,), forecaster = sources, Forecaster(trained, head=head)
     if source.path.resolve() in ((files.path / _VIDEO).resolve(), files.path.resolve()):
         raise F2FError(f"The forecast would be written over or into {source.path}. Pass another --out.")
     try:
-        timeline, content = source.scan(), source.content()
+        timeline, content = source.scan(every_frame=True), source.content()
     except F2FError as error:
         raise F2FError(f"{source.path}: {error}") from error
+    notes |= problems
+    note(notes, source.path, timeline.notes)
+    tell(notes)
     ahead = Horizon.of(steps, trained.sampling.step_seconds, timeline)
     info = {"description": "Forecast by f2f", "clip": source.name, "horizon": horizon, "horizon_seconds": ahead.seconds}
 
@@ -107,8 +112,18 @@ def predict(
                     past_end, instances = past_end + beyond, instances + len(item.instances)
                 add_picture(_picture(item, ahead, beyond))
                 advance(1)
-    paths, counts = (str(files.path / _MASKS), str(files.path / _VIDEO)), (past_end, across_cuts, instances)
-    return PredictReport(*paths, horizon, ahead.seconds, total - across_cuts, *counts, *results.provenance.values())
+    return PredictReport(
+        masks=str(files.path / _MASKS),
+        video=str(files.path / _VIDEO),
+        horizon=horizon,
+        horizon_seconds=ahead.seconds,
+        frames=total - across_cuts,
+        frames_past_end=past_end,
+        frames_across_cuts=across_cuts,
+        instances=instances,
+        notes=notes,
+        **results.provenance,
+    )
 
 
 def _forecasts(
@@ -116,15 +131,16 @@ def _forecasts(
 ) -> Iterator[_Forecast]:
     """Each forecast waits in a queue until the frame that it is for has come."""
     positions, targets = {pick.frame: at for at, pick in enumerate(timeline.picks)}, ahead.targets(timeline)
-    shown = (frame for frame in targets[INPUT_FRAMES - 1 :] if frame < timeline.source_frames)
-    picks = [Pick(frame) for frame in sorted({*positions, *shown})]
+    shown = {frame for frame in targets[INPUT_FRAMES - 1 :] if frame < timeline.source_frames} - set(timeline.damaged)
+    assert timeline.frames
+    picks = [timeline.frames.pick(frame) for frame in sorted({*positions, *shown})]
     window: Window | None = None
-    cuts, known, shot_length, waiting = CutDetector(), made.count, 0, deque[tuple[int, int, Instances | None]]()
+    known, shot_length, waiting = made.count, 0, deque[tuple[int, int, Instances | None]]()
     try:
-        for (frame, _), pixels in zip(picks, prefetched(source.read(picks, timeline.source_size))):
-            if cuts.starts_shot(pixels):
+        for (frame, _), (pixels, starts_shot) in zip(picks, prefetched(source.shots(picks, timeline))):
+            if starts_shot:
                 window, shot_length, waiting = None, 0, deque((at, seen, None) for at, seen, _ in waiting)
-            if waiting and waiting[0][0] == frame:
+            while waiting and waiting[0][0] <= frame:
                 yield _Forecast(*waiting.popleft(), pixels)
             if (position := positions.get(frame)) is None:
                 continue
@@ -151,7 +167,7 @@ def _tracked(forecasts: Iterator[_Forecast]) -> Iterator[_Forecast]:
         if across_cut:
             tracker.forget()
             yield from group
-        while stretch := list(islice(group, _LINKED_FRAMES)):
+        while stretch := list(islice(group, LINKED_FRAMES)):
             tracked = tracker.extend([item.instances for item in stretch if item.instances is not None])
             yield from (replace(item, instances=instances) for item, instances in zip(stretch, tracked))
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from f2f.pipeline.sources.source import Timeline
+from f2f.pipeline.sources.timeline import Timeline
 
 _NEAR_ENOUGH = 0.05
 """A horizon is moved by up to this share, if it then falls on a frame."""

@@ -8,6 +8,8 @@ import numpy as np
 
 from f2f.pipeline.detector.instances import Instance, Instances
 
+LINKED_FRAMES = 9
+"""How many frames of a video the paths are chosen over at a time."""
 _LEAST_IOU = 0.05
 _PATIENCE = 2
 """For how many calls a track that has lost its object waits for it."""

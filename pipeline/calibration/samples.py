@@ -8,7 +8,8 @@ import numpy as np
 import torch
 
 from f2f.pipeline.sources.sizes import network_input
-from f2f.pipeline.sources.source import Pick, Source, Timeline
+from f2f.pipeline.sources.source import Source
+from f2f.pipeline.sources.timeline import Pick, Timeline
 
 _PIXELS, _FEWEST_FRAMES, _MOST_FRAMES = 10_000_000, 24, 240
 _GPU_FACTOR = 4
@@ -35,4 +36,4 @@ def read(source: Source, timeline: Timeline, picks: Sequence[Pick]) -> list[np.n
 def frames(source: Source, timeline: Timeline, picks: Sequence[Pick]) -> Iterator[np.ndarray]:
     """Frames that lie far apart, as the backbone takes them."""
     for run in [[pick] for pick in picks] if timeline.random_access else [picks]:
-        yield from (network_input(frame, source.sampling) for frame in source.read(run, timeline.source_size))
+        yield from (network_input(frame, source.sampling) for frame in source.read(run, timeline))

@@ -15,7 +15,7 @@ import torch
 from pydantic import ValidationError
 from torchvision.models.detection import MaskRCNN, MaskRCNN_ResNet50_FPN_V2_Weights, MaskRCNN_ResNet50_FPN_Weights
 
-from f2f.pipeline.detector import detectron
+from f2f.pipeline.detector.checkpoints import read_checkpoint, state_dict
 from f2f.pipeline.detector.description import REMEDY, described
 from f2f.pipeline.detector.network import Architecture, build
 from f2f.pipeline.detector.sidecar import Sidecar, sidecar_path
@@ -99,11 +99,8 @@ class Weights:
         cls, state: object, origin: str, own: Architecture | None = None, sidecar: Sidecar = _NO_SIDECAR
     ) -> Weights:
         """Take a state dict, as `torch.save` or a training script left it, if it fits the architecture."""
-        if isinstance(state, dict):
-            state = state.get("model", state.get("state_dict", state))
-        if not isinstance(state, dict) or not all(isinstance(value, torch.Tensor) for value in state.values()):
+        if (tensors := state_dict(state)) is None:
             raise F2FError(f"{origin} does not hold a state dict. {REMEDY}")
-        tensors = {str(name).removeprefix("module."): value for name, value in state.items()}
         try:
             architecture, tensors, assumed = described(tensors, origin, own, sidecar)
         except ValidationError as error:
@@ -139,10 +136,9 @@ def load_weights(detector: str | Path, frames: int = 1) -> Weights:
         return weights
     try:
         with path.open("rb") as file:
-            zoo = path.suffix.lower() == ".pkl"
-            state = detectron.read_pickle(file) if zoo else torch.load(file, map_location="cpu", weights_only=True)
+            state = read_checkpoint(file, zoo=path.suffix.lower() == ".pkl")
     except Exception as error:  # the unpickler fails in many types on a file that is not its own
-        raise F2FError(f"{path} is damaged, or holds more than tensors and could run code. {REMEDY}") from error
+        raise F2FError(f"{path} is damaged, or can be read only in a way that could run code. {REMEDY}") from error
     weights = Weights.checked(state, str(path), sidecar=sidecar)
     with path.open("rb") as file:
         is_coco = hashlib.file_digest(file, "sha256").hexdigest().startswith(_hash_prefix(_COCO_WEIGHTS.url))

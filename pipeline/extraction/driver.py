@@ -12,7 +12,7 @@ from f2f.pipeline.extraction.report import ExtractReport
 from f2f.pipeline.extraction.settings import Request
 from f2f.pipeline.runtime.pool import Pool
 from f2f.pipeline.runtime.visibility import require_paths, require_shared
-from f2f.pipeline.sources.discovery import PathLike, Paths, SkippedError, describe, find_sources
+from f2f.pipeline.sources.discovery import PathLike, Paths, SkippedError, describe, find_sources, tell
 from f2f.storage import layout, writer
 from f2f.storage.catalog import Catalog
 from f2f.storage.errors import F2FError
@@ -32,6 +32,7 @@ def extract(
     split: str = "train",
     step_seconds: float | None = None,
     frame_step: int | None = None,
+    fps: float | None = None,
     max_size: int | None = None,
     input_size: str | Sequence[int] | None = None,
     like: PathLike | None = None,
@@ -48,18 +49,18 @@ def extract(
     request, files = Request(codec, quality, step_seconds, frame_step, max_size, input_size), open_files(store)
     template = Header.open(open_files(like)) if like else None
     model = (existing := _existing(files)) or template
-    sources, skipped = find_sources(videos, split, request.sampling(model.manifest if model else None, None))
+    report, manifest = ExtractReport(files.location), model.manifest if model else None
+    sources, report.skipped = find_sources(videos, split, request.sampling(manifest, None), fps, report.notes)
     weights = None
     if detector or not existing:  # torchvision takes as long to import as the rest does, so it waits until needed
         from f2f.pipeline.detector.weights import COCO, Weights, load_weights
 
         weights = Weights.of_store(template) if template and not detector else load_weights(detector or COCO)
-    sampling = request.sampling(model.manifest if model else None, weights)
+    sampling = request.sampling(manifest, weights)
     sources = [replace(source, sampling=sampling) for source in sources]
     if template and weights and weights.digest != template.manifest.detector:
         raise F2FError(f"{detector} is not the detector of {like}. Leave --detector out: --like brings its own.")
 
-    report = ExtractReport(files.location, skipped=skipped)
     with files.lock(), Pool(workers, ray_address) as pool:
         header = _existing(files)
         if header:
@@ -72,6 +73,7 @@ def extract(
         require_shared(pool, files)
         require_paths(pool, [source.path for source in sources])
         tasks, whole = survey(sources, Catalog(header) if header else None, pool, report, verify=verify)
+        tell(report.notes)
         if not tasks and not whole:
             raise F2FError(describe(report.skipped))
         if not header:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 
 from f2f.pipeline.extraction.naming import Names
@@ -12,7 +12,10 @@ from f2f.pipeline.extraction.report import ExtractReport
 from f2f.pipeline.runtime.console import progress, say
 from f2f.pipeline.runtime.pool import Pool
 from f2f.pipeline.sources.cuts import LOOKBACK
-from f2f.pipeline.sources.source import Pick, Source, Timeline
+from f2f.pipeline.sources.discovery import note
+from f2f.pipeline.sources.source import Source
+from f2f.pipeline.sources.stills import Stills
+from f2f.pipeline.sources.timeline import Pick, Timeline
 from f2f.storage import layout, records
 from f2f.storage.catalog import Catalog
 from f2f.storage.errors import F2FError
@@ -32,6 +35,8 @@ class Task:
     timeline: Timeline
     clip: Clip
     blocks: dict[int, Block] = field(default_factory=dict)
+    replaces: Clip | None = None
+    """The same source under the name that format 1 gave it."""
 
     @property
     def missing(self) -> list[int]:
@@ -47,8 +52,7 @@ class Segment:
     """Consecutive blocks of one clip, starting at block `first`."""
 
     source: Source
-    source_size: tuple[int, int]
-    size: tuple[int, int]
+    timeline: Timeline
     folder: str
     first: int
     picks: Sequence[Pick]
@@ -70,7 +74,7 @@ def inspect(source: Source) -> tuple[records.Source, Timeline]:
     timeline = source.scan()
     if len(timeline.picks) <= INPUT_FRAMES:  # training needs a frame to forecast too
         raise source.too_short(timeline, INPUT_FRAMES + 1)
-    return identity, timeline
+    return identity, replace(timeline, frames=None)
 
 
 def segments(tasks: Sequence[Task], workers: int) -> Iterator[tuple[int, Segment]]:
@@ -90,8 +94,7 @@ def segments(tasks: Sequence[Task], workers: int) -> Iterator[tuple[int, Segment
                 end = min(first + share, span_end, stop) if timeline.random_access else stop
                 picks = timeline.picks[first * size : end * size]
                 before = timeline.picks[max(first * size - LOOKBACK, 0) : first * size]
-                sizes = timeline.source_size, timeline.size
-                yield index, Segment(task.source, *sizes, task.clip.folder, first, picks, before)
+                yield index, Segment(task.source, timeline.outline(), task.clip.folder, first, picks, before)
                 remaining, first = remaining - (end - first), end
 
 
@@ -101,6 +104,7 @@ def survey(
     """The clips to write and those that are whole. Sources that cannot be used go into the report."""
     names = Names(catalog, sources)
     stored = [names.by_place(source) for source in sources]
+    sources = [replace(own, fps=own.fps or clip.fps) if clip else own for own, clip in zip(sources, stored)]
     whole: list[Clip] = []
     doubtful = []
     with progress("Checking the store", len(sources)) as advance:
@@ -129,21 +133,32 @@ def survey(
         name = before.name if before else names.new(source)
         if name != source.name and not before:
             say(f"Another source is already named {source.name!r}, so {source.path} is stored as {name!r}.")
+        note(report.notes, source.path, timeline.notes)
+        frames = tuple(pick.frame for pick in timeline.picks)
         clip = Clip(
             name=name,
-            folder=clip_folder(name, identity),
+            folder=clip_folder(name, (identity.content, frames, timeline.size, timeline.reading)),
             source=identity,
-            frames=tuple(pick.frame for pick in timeline.picks),
+            frames=frames,
             size=timeline.size,
             step_seconds=timeline.step_seconds,
+            reading=timeline.reading,
+            fps=source.fps,
+            file_names=tuple(source.names[frame] for frame in frames) if isinstance(source, Stills) else None,
         )
-        same = before and (before.source.content, before.frames) == (identity.content, clip.frames)
-        tasks.append(Task(source, timeline, clip, dict(enumerate(before.blocks)) if before and same else {}))
+        if before and before.pictures == clip.pictures:
+            tasks.append(
+                Task(
+                    source, timeline, clip.model_copy(update={"folder": before.folder}), dict(enumerate(before.blocks))
+                )
+            )
+        else:
+            tasks.append(Task(source, timeline, clip, replaces=names.misnamed(source)))
     return tasks, whole
 
 
 def _unchanged(source: Source, clip: Clip) -> bool:
     try:
-        return clip.searched_for_cuts and source.stamp() == clip.source.stamp
+        return clip.searched_for_cuts and source.fps == clip.fps and source.stamp() == clip.source.stamp
     except F2FError:
         return False

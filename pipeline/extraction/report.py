@@ -11,6 +11,8 @@ class ExtractReport:
     unchanged: list[str] = field(default_factory=list)
     skipped: dict[str, str] = field(default_factory=dict)
     """By source path, the cause and the remedy."""
+    notes: dict[str, str] = field(default_factory=dict)
+    """By path: the files that a folder holds beside its clips, and what was unusual in a clip."""
     frames: int = 0
     """Computed now."""
     seconds: float = 0.0

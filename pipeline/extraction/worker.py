@@ -15,9 +15,9 @@ from f2f.pipeline.calibration.span_check import SpanCoding
 from f2f.pipeline.extraction.encoder import Encoder
 from f2f.pipeline.extraction.plan import Segment
 from f2f.pipeline.runtime.prefetch import prefetched
-from f2f.pipeline.sources.cuts import CutDetector
 from f2f.pipeline.sources.sizes import network_input
-from f2f.pipeline.sources.source import Pick, Source, Timeline
+from f2f.pipeline.sources.source import Source
+from f2f.pipeline.sources.timeline import Pick, Timeline
 from f2f.storage import layout
 from f2f.storage.files import Files, open_files
 from f2f.storage.header import Header
@@ -47,9 +47,9 @@ def extract_segment(
     encoder, header, cuts = _encoder(files.location, manifest), Header(files, manifest), set[int]()
 
     def decoded() -> Iterator[np.ndarray]:
-        detector, picks = CutDetector(), [*segment.before, *segment.picks]
-        for pick, frame in zip(picks, segment.source.read(picks, segment.source_size)):
-            if detector.starts_shot(frame):
+        picks = [*segment.before, *segment.picks]
+        for pick, (frame, starts_shot) in zip(picks, segment.source.shots(picks, segment.timeline)):
+            if starts_shot:
                 cuts.add(pick.frame)
             if pick.frame >= segment.picks[0].frame:
                 yield network_input(frame, manifest.sampling)
@@ -59,7 +59,7 @@ def extract_segment(
         for index, number in enumerate(segment.blocks):
             picks = segment.picks[index * layout.BLOCK_FRAMES : (index + 1) * layout.BLOCK_FRAMES]
             coding = codings.get(number // layout.SPAN_BLOCKS)
-            setting, arrays = encoder.block(islice(frames, len(picks)), len(picks), segment.size, coding)
+            setting, arrays = encoder.block(islice(frames, len(picks)), len(picks), segment.timeline.size, coding)
             block = Block(
                 setting=setting,
                 cuts=tuple(pick.frame for pick in picks if pick.frame in cuts),
@@ -67,14 +67,15 @@ def extract_segment(
             )
             if number - 1 in written:
                 written[number - 1].result()  # at most two blocks are in memory
-            written[number] = writer.submit(write_block, header, segment.folder, segment.size, number, block, arrays)
+            written[number] = writer.submit(
+                write_block, header, segment.folder, segment.timeline.size, number, block, arrays
+            )
     return {number: block.result() for number, block in written.items()}
 
 
 def find_cuts(source: Source, timeline: Timeline) -> set[int]:
     """For a clip that was stored in format 1, which did not record them."""
-    detector, frames = CutDetector(), source.read(timeline.picks, timeline.source_size)
-    return {pick.frame for pick, frame in zip(timeline.picks, frames) if detector.starts_shot(frame)}
+    return {pick.frame for pick, (_, cut) in zip(timeline.picks, source.shots(timeline.picks, timeline)) if cut}
 
 
 def seconds_per_pixel(location: str, manifest: Manifest) -> float:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 from rich.filesize import decimal
 
@@ -17,6 +16,7 @@ from f2f.pipeline.extraction.worker import check_spans, extract_segment, find_cu
 from f2f.pipeline.runtime.console import duration, progress, say
 from f2f.pipeline.runtime.pool import Pool
 from f2f.storage import layout, writer
+from f2f.storage.arrays import clip_metadata
 from f2f.storage.errors import F2FError
 from f2f.storage.header import Header
 from f2f.storage.integrity import check_blocks
@@ -32,7 +32,7 @@ def write_missing(header: Header, tasks: Sequence[Task], pool: Pool, report: Ext
         for damage in list(check_blocks(header, task.clip, task.blocks)):
             task.blocks.pop(damage.block or 0, None)
     tasks = _with_cuts(tasks, pool, report)
-    finished = [writer.commit_clip(header, task.clip, task.blocks) for task in tasks if not task.missing]
+    finished = [_commit(header, task) for task in tasks if not task.missing]
     report.unchanged += [clip.name for clip in finished]
     tasks = [task for task in tasks if task.missing]
     if not tasks:
@@ -50,7 +50,7 @@ def write_missing(header: Header, tasks: Sequence[Task], pool: Pool, report: Ext
             if len(task.blocks) < task.clip.block_count:
                 writer.note_blocks(header, task.clip, blocks)
             else:
-                finished.append(writer.commit_clip(header, task.clip, task.blocks))
+                finished.append(_commit(header, task))
                 report.extracted.append(task.clip.name)
     target = TARGETS[header.manifest.quality].ap
     if short := {clip.name: clip.agreement.ap for clip in finished if clip.agreement and clip.agreement.ap < target}:
@@ -60,6 +60,13 @@ def write_missing(header: Header, tasks: Sequence[Task], pool: Pool, report: Ext
             f"The lowest is {lowest!r}, at {short[lowest]:.1f}. `--codec float16` stores features as they are."
         )
     return finished
+
+
+def _commit(header: Header, task: Task) -> Clip:
+    clip = writer.commit_clip(header, task.clip, task.blocks)
+    if task.replaces:
+        writer.delete_clip(header, task.replaces)
+    return clip
 
 
 def _extracted(
@@ -74,7 +81,7 @@ def _extracted(
         source, timeline = tasks[index].source, tasks[index].timeline
         whole = {span: timeline.picks[span * length : (span + 1) * length] for span in spans}
         picks = {span: [own[at] for at in checked_positions(len(own))] for span, own in whole.items()}
-        pool.submit((index, spans), check_spans, files.location, manifest, source, replace(timeline, picks=()), picks)
+        pool.submit((index, spans), check_spans, files.location, manifest, source, timeline.outline(), picks)
     for (index, job), result in pool.results():
         if isinstance(job, int):
             yield tasks[index], job, result
@@ -107,7 +114,8 @@ def _announce(header: Header, tasks: Sequence[Task], pool: Pool) -> None:
     """Say what is to come, and stop if the disk cannot hold it."""
     frames = sum(task.missing_frames for task in tasks)
     pixels = sum(task.missing_frames * math.prod(task.clip.size) for task in tasks)
-    files = sum(len(task.missing) for task in tasks) * len(layout.ARRAYS)
+    described = (len(clip_metadata(header.manifest, task.clip)) + 1 for task in tasks if not task.blocks)
+    files = sum(len(task.missing) for task in tasks) * len(layout.ARRAYS) + sum(described)
     needed, free = round(pixels * header.manifest.calibration.bytes_per_pixel), header.files.free_bytes()
     if free is not None and needed * _ROOM_TO_SPARE > free:
         raise F2FError(

@@ -5,10 +5,11 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
-from f2f.pipeline.sources.source import step_frames
 from f2f.pipeline.sources.stills import Stills
+from f2f.pipeline.sources.timeline import Clock, Frames, Timeline
 from f2f.storage.errors import F2FError
 from f2f.storage.records import Sampling
 
@@ -31,22 +32,24 @@ class CityscapesSequence(Stills):
         return self.path.parent
 
     @property
-    def rate(self) -> float:
-        return RATE
-
-    @property
     def annotated(self) -> int:
         return len(self.names) - 1
 
-    @property
-    def chosen(self) -> range:
-        step = step_frames(self.sampling, self.rate)
-        return range(self.annotated % step, len(self.names), step)
+    @cached_property
+    def frames(self) -> Frames:
+        return Frames(Clock.steady(len(self.names), RATE), self.sampling, through=self.annotated)
+
+    def _scan(self, every_frame: bool) -> Timeline:
+        """A benchmark's frames have no stand-ins."""
+        timeline = super()._scan(every_frame=False)
+        if timeline.damaged:
+            raise F2FError(f"{self.names[timeline.damaged[0]]} is missing or damaged. Unpack {SEQUENCES} again.")
+        return timeline
 
     def extended(self, steps: int) -> CityscapesSequence:
         """With the frames of `steps` steps before the annotated one, if the drive has them. Frankfurt's may."""
         drive, last = self.path.name.split("_leftImg8bit")[0].rsplit("_", 1)
-        names = _names(drive, range(int(last) - steps * self.chosen.step, int(last) + 1))
+        names = _names(drive, range(int(last) - steps * self.frames.step, int(last) + 1))
         longer = replace(self, names=names)
         return longer if len(names) > len(self.names) and all(file.exists() for file in longer.files) else self
 

@@ -7,38 +7,17 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
+from f2f.pipeline.sources.cuts import CutDetector
+from f2f.pipeline.sources.pictures import fitted
+from f2f.pipeline.sources.timeline import Pick, Timeline
 from f2f.storage.errors import F2FError
 from f2f.storage.layout import INPUT_FRAMES
 from f2f.storage.records import Sampling, sha256
-
-_UNTIMED_STEP = 3
-
-
-class Pick(NamedTuple):
-    """A chosen frame: its index in the source and, in a video that can seek, its timestamp."""
-
-    frame: int
-    pts: int | None = None
-
-
-@dataclass(frozen=True)
-class Timeline:
-    """What a scan finds. Sizes are (height, width), upright and in square pixels."""
-
-    picks: tuple[Pick, ...]
-    source_frames: int
-    source_size: tuple[int, int]
-    size: tuple[int, int]
-    """At which the backbone sees the frames."""
-    step: int
-    step_seconds: float | None
-    random_access: bool = True
 
 
 @dataclass(frozen=True)
@@ -46,6 +25,8 @@ class Source(ABC):
     name: str
     path: Path
     sampling: Sampling
+    fps: float | None = field(default=None, kw_only=True)
+    """The frame rate to take, if it does not say its own."""
 
     @property
     @abstractmethod
@@ -62,35 +43,40 @@ class Source(ABC):
         return self
 
     @abstractmethod
-    def _scan(self) -> Timeline: ...
+    def _scan(self, every_frame: bool) -> Timeline: ...
 
     @abstractmethod
-    def _read(self, picks: Sequence[Pick]) -> Iterator[np.ndarray]: ...
+    def _read(self, picks: Sequence[Pick], timeline: Timeline) -> Iterator[np.ndarray]: ...
 
-    def scan(self) -> Timeline:
-        """Count the frames and choose among them. A clip too short for one window is refused."""
+    def scan(self, every_frame: bool = False) -> Timeline:
+        """Count the frames and choose among them. A clip too short for one window is refused.
+
+        With `every_frame`, those between the chosen ones will be read too, so their damage must be known.
+        """
         with self._explained():
-            timeline = self._scan()
+            timeline = self._scan(every_frame)
         if len(timeline.picks) < INPUT_FRAMES:
             raise self.too_short(timeline, INPUT_FRAMES)
         return timeline
 
     def too_short(self, timeline: Timeline, needed: int) -> F2FError:
+        if timeline.breaks or timeline.damaged:
+            return F2FError(f"Only {len(timeline.picks)} frames a step apart are left. {' '.join(timeline.notes)}")
         return F2FError(
             f"It is too short: {timeline.source_frames} frames, and a window of {needed} frames {timeline.step} apart "
             f"takes {(needed - 1) * timeline.step + 1}. Use a longer clip or a smaller --frame-step."
         )
 
-    def read(self, picks: Sequence[Pick], source_size: tuple[int, int]) -> Iterator[np.ndarray]:
-        """The picked frames, in order, as RGB uint8 (height, width, 3)."""
+    def read(self, picks: Sequence[Pick], timeline: Timeline) -> Iterator[np.ndarray]:
+        """The picked frames, in order, as RGB uint8 of the timeline's source size."""
         with self._explained():
-            for pick, frame in zip(picks, self._read(picks), strict=True):
-                if frame.shape[:2] != source_size:
-                    raise F2FError(
-                        f"Frame {pick.frame} is {frame.shape[1]}x{frame.shape[0]}, but the clip starts at "
-                        f"{source_size[1]}x{source_size[0]}. Split it where the size changes."
-                    )
-                yield frame
+            yield from (fitted(frame, timeline.source_size) for frame in self._read(picks, timeline))
+
+    def shots(self, picks: Sequence[Pick], timeline: Timeline) -> Iterator[tuple[np.ndarray, bool]]:
+        """The same frames, each with whether a scene cut or a long gap lies before it. A benchmark's have neither."""
+        cuts = CutDetector()
+        for frame, after_gap in zip(self.read(picks, timeline), timeline.after_gaps(picks)):
+            yield frame, self.annotated is None and (cuts.starts_shot(frame) or after_gap)
 
     @property
     def place(self) -> str:
@@ -114,10 +100,3 @@ class Source(ABC):
             yield
         except OSError as error:
             raise F2FError(f"It cannot be read ({error}). Check the file and its permissions.") from error
-
-
-def step_frames(sampling: Sampling, rate: float | None) -> int:
-    """The whole number of frames nearest the sampling's step, at `rate` frames a second."""
-    if rate and sampling.step_seconds:
-        return max(round(sampling.step_seconds * rate), 1)
-    return sampling.frame_step or _UNTIMED_STEP

@@ -2,87 +2,135 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from itertools import pairwise, zip_longest
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
 
-from f2f.pipeline.sources.sizes import check_size, network_size
-from f2f.pipeline.sources.source import Pick, Source, Timeline, step_frames
+from f2f.pipeline.sources import frame_names, pictures
+from f2f.pipeline.sources.sizes import check_size
+from f2f.pipeline.sources.source import Source
+from f2f.pipeline.sources.timeline import Clock, Frames, Pick, Timeline
 from f2f.storage.errors import F2FError
 
-SUFFIXES = frozenset({".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"})
+SUFFIXES = frozenset(
+    f".{suffix}"
+    for suffix in [
+        "avif",
+        "bmp",
+        "jfif",
+        "jp2",
+        "jpeg",
+        "jpg",
+        "pgm",
+        "png",
+        "pnm",
+        "ppm",
+        "tga",
+        "tif",
+        "tiff",
+        "webp",
+    ]
+)
+_SAMPLED_FOR_LEVELS = 16
 
 
-def numbers(name: str) -> list[int]:
-    return [int(digits) for digits in re.findall(r"[0-9]+", name.rpartition(".")[0])]
+class _UnreadableError(F2FError):
+    pass
 
 
-def read_image(path: Path) -> np.ndarray:
-    """RGB uint8 (height, width, 3), upright."""
+@contextmanager
+def _opened(path: Path) -> Iterator[Image.Image]:
     try:
-        with Image.open(path) as stored:
-            check_size((stored.height, stored.width))
-            image = ImageOps.exif_transpose(stored)
-            if image.mode.startswith("I"):  # Pillow would clip 16-bit grey at 255
-                image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-            return np.asarray(image.convert("RGB"))
+        with Image.open(path) as image:
+            check_size((image.height, image.width))
+            yield image
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
-        raise F2FError(f"{path} cannot be read as an image ({error}). Replace the file.") from error
+        raise _UnreadableError(f"{path} cannot be read as an image ({error}). Replace the file.") from error
+
+
+def _values(path: Path) -> np.ndarray:
+    """Upright: RGB uint8, or the file's own grey or RGB values where it has more bits."""
+    with _opened(path) as stored:
+        if stored.mode.startswith(("I", "F")):
+            return np.asarray(ImageOps.exif_transpose(stored))
+        if _has_deep_colour(stored):
+            import cv2  # Pillow keeps only the high byte of those
+
+            values = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_COLOR_RGB | cv2.IMREAD_ANYDEPTH)
+            if values is None:
+                raise ValueError("it is damaged")
+            return values
+        return np.asarray(ImageOps.exif_transpose(stored).convert("RGB"))
+
+
+def _has_deep_colour(image: Image.Image) -> bool:
+    return any(";16" in str(tile.args) for tile in getattr(image, "tile", ()))
+
+
+def read_image(path: Path, levels: tuple[float, float] | None = None) -> np.ndarray:
+    """RGB uint8 (height, width, 3), upright. More bits are scaled by the clip's `levels`, or else by the image's."""
+    values = _values(path)
+    return values if values.dtype == np.uint8 else pictures.to_bytes(values, levels or pictures.levels_of([values]))
+
+
+def _checked_size(path: Path) -> tuple[int, int]:
+    """Upright. Damage is found without decoding at full size, where the format allows."""
+    with _opened(path) as image:
+        size, orientation = (image.height, image.width), Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
+        image.draft(None, (1, 1))
+        image.verify() if image.format == "PNG" else image.load()
+        return size[::-1] if orientation > 4 and image.format != "TIFF" else size
 
 
 @dataclass(frozen=True)
 class Stills(Source):
-    """Numbered images in the folder `path`. They have no frame rate."""
+    """Images in the folder `path`, in order. Their names may give their times."""
 
     names: tuple[str, ...]
+    rate: float | None = None
+    """From a description beside them."""
 
     @property
     def folder(self) -> Path:
         return self.path
 
-    @property
-    def rate(self) -> float | None:
-        return None
-
-    @property
-    def chosen(self) -> range:
-        return range(0, len(self.names), step_frames(self.sampling, self.rate))
+    @cached_property
+    def frames(self) -> Frames:
+        if (seconds := frame_names.seconds(self.names)) is not None:
+            return Frames(Clock.of(seconds, in_seconds=True), self.sampling)
+        clock = Clock.of(frame_names.counters(self.names), in_seconds=False, rate=self.rate or self.fps)
+        return Frames(clock, self.sampling)
 
     @property
     def files(self) -> Sequence[Path]:
-        return [self.folder / self.names[index] for index in self.chosen]
+        return [self.folder / self.names[pick.frame] for pick in self.frames.picks()]
 
-    def _scan(self) -> Timeline:
-        self._check_numbers()
-        height, width = read_image(self.files[0]).shape[:2]
-        return Timeline(
-            picks=tuple(map(Pick, self.chosen)),
-            source_frames=len(self.names),
-            source_size=(height, width),
-            size=network_size((height, width), self.sampling),
-            step=self.chosen.step,
-            step_seconds=round(self.chosen.step / self.rate, 4) if self.rate else None,
-        )
+    def _scan(self, every_frame: bool) -> Timeline:
+        frames, sizes, faults = self.frames, dict[int, tuple[int, int]](), dict[int, F2FError]()
+        wanted = set(range(len(self.names))) if every_frame else set[int]()
+        while unseen := (wanted | {pick.frame for pick in frames.picks()}) - sizes.keys() - faults.keys():
+            for frame in sorted(unseen):
+                try:
+                    sizes[frame] = _checked_size(self.folder / self.names[frame])
+                except _UnreadableError as error:
+                    faults[frame] = error
+            frames = replace(frames, damaged=set(faults))  # their neighbours take their place
+        if not sizes:
+            raise faults[min(faults)]
+        timeline = Timeline.of(frames, pictures.usual_size(sizes), self.names)
+        return pictures.with_pictures(timeline, sizes, self._levels(timeline.picks), names=self.names)
 
-    def _read(self, picks: Sequence[Pick]) -> Iterator[np.ndarray]:
-        return (read_image(self.folder / self.names[pick.frame]) for pick in picks)
+    def _levels(self, picks: Sequence[Pick]) -> tuple[float, float] | None:
+        with _opened(self.folder / self.names[picks[0].frame]) as first:
+            if not (first.mode.startswith(("I", "F")) or _has_deep_colour(first)):
+                return None
+        sampled = picks[:: len(picks) // _SAMPLED_FOR_LEVELS + 1]
+        return pictures.levels_of([_values(self.folder / self.names[pick.frame]) for pick in sampled])
 
-    def _check_numbers(self) -> None:
-        """A missing or a doubled frame would bend time. Timestamps as names jitter, and that is allowed."""
-        # The counter is made of the numbers that differ between names: 12 in cam2_12.png, or both of 17.0333.png.
-        fields = [re.findall(r"[0-9]+", name.rpartition(".")[0]) for name in self.names]
-        varying = [column for column in zip_longest(*fields, fillvalue="") if len(set(column)) > 1]
-        counters = [int("".join(digits) or 0) for digits in zip(*varying)] or [0] * len(fields)
-        gaps = [after - before for before, after in pairwise(counters)]
-        usual = sorted(gaps)[(len(gaps) - 1) // 2] if gaps else 0
-        for (before, after), gap in zip(pairwise(self.names), gaps):
-            if not 0.5 * usual < gap < 1.5 * usual:
-                raise F2FError(
-                    f"Its frames are not evenly numbered: {before} is followed by {after}. "
-                    "Restore the missing frames, or give each unbroken run a folder of its own."
-                )
+    def _read(self, picks: Sequence[Pick], timeline: Timeline) -> Iterator[np.ndarray]:
+        return (read_image(self.folder / self.names[pick.frame], timeline.levels) for pick in picks)

@@ -4,22 +4,31 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from itertools import chain, pairwise
+from dataclasses import replace
+from itertools import chain, islice, pairwise
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from f2f.pipeline.sources.sizes import check_size, network_size, resized
-from f2f.pipeline.sources.source import Pick, Source, Timeline, step_frames
+from f2f.pipeline.sources import pictures
+from f2f.pipeline.sources.sizes import check_size
+from f2f.pipeline.sources.source import Source
+from f2f.pipeline.sources.timeline import Clock, Frames, Pick, Timeline
 from f2f.storage.errors import F2FError
 
 if TYPE_CHECKING:
     from av import VideoFrame, VideoStream
     from av.container import InputContainer
 
-_SUFFIXES = "3gp asf avi flv h264 h265 hevc m2ts m4v mjpeg mkv mov mp4 mpeg mpg mts mxf ogv ts vob webm wmv y4m"
+_SUFFIXES = (
+    "264 265 3gp asf avi dav flv h264 h265 hevc m2ts m4v mjpeg mjpg mkv mov mp4 mpeg mpg mts mxf ogv ts vob webm wmv "
+    "y4m"
+)
 SUFFIXES = frozenset(f".{suffix}" for suffix in _SUFFIXES.split())
+"""A file with one of these is meant as video, so it is an error if it cannot be read. Others are tried."""
+_TEXT_AS_VIDEO = {"ansi", "bintext", "idf", "xbin"}
+"""FFmpeg can draw any text file as a film."""
 _REMEDY = "Check that it plays to its end; `ffmpeg -i` can often rewrite what is left of it."
 _REWIND_SECONDS = (0, 2, 20)
 _REORDERED = 4
@@ -28,111 +37,138 @@ _EXACT_TIMESTAMPS = ("mov", "matroska", "mpegts", "avi", "flv")
 """Containers in which a frame has the same timestamp whether it is reached by seeking or from the start."""
 
 
+class _Seen(NamedTuple):
+    pts: int | None
+    size: tuple[int, int] | None
+    """None if it is damaged."""
+
+
 class Video(Source):
     @property
     def files(self) -> Sequence[Path]:
         return [self.path]
 
-    def _scan(self) -> Timeline:
-        with self._open() as (container, stream):
-            decoder = stream.codec_context
-            check_size((decoder.height or 1, decoder.width or 1))  # refuse before decoding
-            decoder.thread_type = "SLICE"  # threads that take whole frames can lose the mark of a damaged one
-            frames = container.decode(stream)
-            first = next(frames, None)
-            if first is None:
-                raise F2FError(f"It holds no frames. {_REMEDY}")
-            height, width = _upright(first, stream).shape[:2]
-            stamps = _before_the_cut([(frame.pts, frame.is_corrupt) for frame in chain([first], frames)])
-            rate, tick = float(stream.average_rate or stream.guessed_rate or 0), float(stream.time_base or 0)
-            exact = container.format.name.startswith(_EXACT_TIMESTAMPS)
-        known = [pts for pts in stamps if pts is not None]
-        timed = len(known) == len(stamps) > 1 and all(a < b for a, b in pairwise(known))
-        if timed:
-            times = (np.array(known) - known[0]) * tick
-            rate = _usual_rate(times)
-        step = step_frames(self.sampling, rate)
-        chosen: Sequence[int] = range(0, len(stamps), step)
-        if timed and self.sampling.step_seconds:
-            chosen = _evenly_in_time(times, step / rate, chosen)
-        return Timeline(
-            picks=tuple(Pick(index, stamps[index] if timed and exact else None) for index in chosen),
-            source_frames=len(stamps),
-            source_size=(height, width),
-            size=network_size((height, width), self.sampling),
-            step=step,
-            step_seconds=round(step / rate, 4) if rate else None,
-            random_access=timed and exact,
-        )
+    def plays(self) -> bool:
+        """Whether FFmpeg finds moving pictures in it, whatever it is called."""
+        try:
+            with self._explained(), self._open() as (container, stream):
+                return len([packet for packet in islice(container.demux(stream), 3) if packet.size]) > 1
+        except F2FError:
+            return False
 
-    def _read(self, picks: Sequence[Pick]) -> Iterator[np.ndarray]:
-        frames = enumerate(self._frames(picks[0]))
+    def _scan(self, every_frame: bool) -> Timeline:
+        import av
+
+        seen, corrections, deep = list[_Seen](), set[str](), list[np.ndarray]()
+        with self._open(careful=True) as (container, stream):
+            check_size((stream.codec_context.height or 1, stream.codec_context.width or 1))  # refuse before decoding
+            for pts, frame in _decoded(container, stream):
+                whole = frame is not None and not frame.is_corrupt
+                seen.append(_Seen(pts, pictures.shown_size(frame, _aspect(stream)) if frame and whole else None))
+                if frame and not len(seen) & (len(seen) - 1):  # ever more rarely
+                    corrections |= {"tone-mapped"} if pictures.is_hdr(frame) else set()
+                    corrections |= {"mirrored"} if np.linalg.det(pictures.display_matrix(frame)) < 0 else set()
+                    deep += [frame.to_ndarray(format="gray16le")] if pictures.is_deep_grey(frame) else []
+            # A bare stream has no timestamps, and FFmpeg makes some up at 25 frames a second.
+            bare = container.format.flags & av.format.Flags.no_timestamps.value or "_pipe" in container.format.name
+            rate = stream.codec_context.framerate if bare else stream.average_rate or stream.guessed_rate
+            tick, exact = float(stream.time_base or 0), container.format.name.startswith(_EXACT_TIMESTAMPS)
+        if exact and all(own.pts is not None for own in seen) and _rising([own.pts for own in seen if own.size]):
+            seen.sort(key=lambda own: own.pts or 0)  # a lost frame is reported when it is decoded, not when it is due
+        kept = _before_the_cut(seen)
+        sizes = {index: own.size for index, own in enumerate(kept) if own.size}
+        if not sizes:
+            raise F2FError(f"It holds no frames that can be decoded. {_REMEDY}")
+        stamps = [own.pts for own in kept if own.pts is not None]
+        timed = not bare and len(stamps) == len(kept) > 1 and _rising(stamps)
+        if timed:
+            clock = Clock.of((np.array(stamps) - stamps[0]) * tick, in_seconds=True)
+        else:
+            clock = Clock.steady(len(kept), float(rate) if rate else self.fps)
+        damaged = {index for index, own in enumerate(kept) if not own.size}
+        frames = Frames(clock, self.sampling, damaged, stamps if timed and exact else None)
+        timeline = Timeline.of(frames, pictures.usual_size(sizes))
+        notes = [f"Its end is damaged, from frame {len(kept)} on."] if len(kept) < len(seen) else []
+        notes += (
+            [] if clock.rate else ["It does not say its frame rate. Give that with --fps, to have times in seconds."]
+        )
+        timeline = replace(timeline, random_access=timed and exact, notes=(*timeline.notes, *notes))
+        return pictures.with_pictures(timeline, sizes, pictures.levels_of(deep) if deep else None, sorted(corrections))
+
+    def _read(self, picks: Sequence[Pick], timeline: Timeline) -> Iterator[np.ndarray]:
+        frames = enumerate(self._frames(picks[0], careful=bool(timeline.damaged)))
         for pick in picks:
-            found = next((pair for at, pair in frames if _is(pick, at, pair[0])), None)
+            found = next(((frame, aspect) for at, (frame, aspect) in frames if frame and _is(pick, at, frame)), None)
             if found is None:
                 raise F2FError(f"Frame {pick.frame} is no longer there. If the file was changing, run this again.")
-            yield _upright(*found)
+            yield pictures.shown(*found, timeline.levels)
 
-    def _frames(self, first: Pick) -> Iterator[tuple[VideoFrame, VideoStream]]:
-        """Frames from a key frame at or before `first`; from the very start, if it has no timestamp."""
+    def _frames(self, first: Pick, careful: bool) -> Iterator[tuple[VideoFrame | None, float]]:
+        """Frames and their pixels' aspect, from a key frame at or before `first`; without a timestamp, all."""
         for rewind in _REWIND_SECONDS if first.frame and first.pts is not None else ():
-            with self._open() as (container, stream):
+            with self._open(careful) as (container, stream):
                 assert first.pts is not None and stream.time_base
                 container.seek(first.pts - round(rewind / stream.time_base), stream=stream)
-                frames = container.decode(stream)
-                key = next((frame for frame in frames if frame.key_frame), None)
+                frames = (frame for _, frame in _decoded(container, stream))
+                key = next((frame for frame in frames if frame and frame.key_frame), None)
                 if key is not None and key.pts is not None and key.pts <= first.pts:
-                    yield from ((frame, stream) for frame in chain([key], frames))
+                    yield from ((frame, _aspect(stream)) for frame in chain([key], frames))
                     return
-        with self._open() as (container, stream):
-            yield from ((frame, stream) for frame in container.decode(stream))
+        with self._open(careful) as (container, stream):
+            yield from ((frame, _aspect(stream)) for _, frame in _decoded(container, stream))
 
     @contextmanager
-    def _open(self) -> Iterator[tuple[InputContainer, VideoStream]]:
+    def _open(self, careful: bool = False) -> Iterator[tuple[InputContainer, VideoStream]]:
+        """Threads that take whole frames are faster, but can lose the mark of a damaged one. `careful` has none."""
         import av
 
         try:
             # Through a file object and with no protocols, so neither a name nor a playlist can open anything else.
-            with self.path.open("rb") as file, av.open(file, "r", options={"protocol_whitelist": "none"}) as container:
+            options = {"protocol_whitelist": "none"}
+            with (
+                self.path.open("rb") as file,
+                av.open(file, "r", options=options) as container,
+            ):
                 cover = av.stream.Disposition.attached_pic
                 stream = next((stream for stream in container.streams.video if not stream.disposition & cover), None)
-                if stream is None or stream.codec_context is None:
+                if stream is None or stream.codec_context is None or stream.codec_context.name in _TEXT_AS_VIDEO:
                     raise F2FError("It has no video stream that can be decoded. Pass a video file.")
-                stream.codec_context.thread_type = "AUTO"
+                stream.codec_context.thread_type = "SLICE" if careful else "AUTO"
                 yield container, stream
         except av.FFmpegError as error:
             raise F2FError(f"It cannot be decoded as video ({error.strerror}). {_REMEDY}") from error
 
 
-def _before_the_cut(frames: Sequence[tuple[int | None, bool]]) -> list[int | None]:
-    """From (timestamp, damaged), the timestamps. A file that was cut off ends in a damaged frame, or skips some."""
-    stamps, tail = [pts for pts, _ in frames], range(max(len(frames) - _REORDERED, 1), len(frames))
-    gaps = np.diff(np.array(stamps, float))
+def _decoded(container: InputContainer, stream: VideoStream) -> Iterator[tuple[int | None, VideoFrame | None]]:
+    """Each frame with its timestamp, and None for one that cannot be decoded."""
+    import av
+
+    try:
+        for packet in container.demux(stream):
+            try:
+                yield from ((frame.pts, frame) for frame in stream.decode(packet))
+            except av.InvalidDataError:
+                yield packet.pts, None
+    except av.InvalidDataError:  # the container itself is damaged from here on
+        yield from ((frame.pts, frame) for frame in stream.decode(None))
+        yield None, None
+
+
+def _aspect(stream: VideoStream) -> float:
+    return float(stream.sample_aspect_ratio or 1)
+
+
+def _rising(stamps: Sequence[int | None]) -> bool:
+    return all(a is not None and b is not None and a < b for a, b in pairwise(stamps))
+
+
+def _before_the_cut(frames: list[_Seen]) -> list[_Seen]:
+    """A file that was cut off ends in a damaged frame, or skips some."""
+    tail = range(max(len(frames) - _REORDERED, 1), len(frames))
+    gaps = np.diff(np.array([pts for pts, _ in frames], float))
     steady = len(gaps) > 2 * _REORDERED and gaps[:-_REORDERED].max() < 1.25 * gaps[:-_REORDERED].min()
-    return stamps[: next((at for at in tail if frames[at][1] or (steady and gaps[at - 1] > 1.5 * gaps[0])), None)]
+    return frames[: next((at for at in tail if not frames[at].size or (steady and gaps[at - 1] > 1.5 * gaps[0])), None)]
 
 
 def _is(pick: Pick, position: int, frame: VideoFrame) -> bool:
     return position == pick.frame if pick.pts is None else frame.pts == pick.pts
-
-
-def _upright(frame: VideoFrame, stream: VideoStream) -> np.ndarray:
-    """As a player shows it: square pixels, and turned by the file's rotation."""
-    width = round(frame.width * (stream.sample_aspect_ratio or 1))
-    check_size((frame.height, width))
-    return np.rot90(resized(frame.to_ndarray(format="rgb24"), (frame.height, width)), round(frame.rotation / 90))
-
-
-def _usual_rate(times: np.ndarray) -> float:
-    """Frames a second, leaving out pauses. The mean undoes the rounding of timestamps to a container's clock."""
-    gaps = np.diff(times)
-    return 1 / gaps[gaps < 1.5 * np.median(gaps)].mean()
-
-
-def _evenly_in_time(times: np.ndarray, step_seconds: float, by_count: Sequence[int]) -> Sequence[int]:
-    """The frames nearest each multiple of the step. At a constant rate, those are simply `by_count`."""
-    gaps = np.diff(times)
-    if gaps.max() < 1.25 * gaps.min():
-        return by_count
-    wanted = np.arange(0, times[-1] + gaps.min() / 2, step_seconds)
-    return np.unique(np.searchsorted(times[:-1] + gaps / 2, wanted)).tolist()
