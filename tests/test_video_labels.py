@@ -223,12 +223,28 @@ def test_a_prediction_on_an_ignored_box_is_neither_hit_nor_miss(data, tmp_path):
 
 @pytest.mark.parametrize(
     ("line", "cause"),
-    [("1,2,3", "six to ten"), ("1;2;3,5;4;5;6", "a point"), ("1,2,3,4,-5,6", "negative"), ("1,2,x,4,5,6", "convert")],
+    [("1,2,3", "six to ten"), ("1,2,3,4,-5,6", "negative"), ("1,2,x,4,5,6", "convert")],
 )
 def test_a_faulty_line_is_named(tmp_path, line, cause):
     (tmp_path / "a.txt").write_text(f"frame,id,x,y,w,h\n1,1,2,2,9,9\n\n{line}\n")
     with pytest.raises(f2f.F2FError, match=rf"Line 4 of .*a\.txt.*{cause}"):
         open_labels(tmp_path / "a.txt").frames(ClipName("a", ("a",)), alone=True)
+
+
+@pytest.mark.parametrize(
+    ("text", "name"),
+    [
+        ("\ufeffsep=;\r\nFrame;Id\r\n1;7;2,5;3;10;20;1;-1;-1;-1\r\n", "person"),
+        ("1 7 2.5 3 10 20", "person"),
+        ("1,7,2.5,3,10,20,1,4.48,5.5,0", "person"),
+        ("1,7,2.5,3,10,20,1,3,0.8", "car"),
+        ("1,7,2.5,3,10,20,1,4,0,1", "class 4"),
+    ],
+)
+def test_each_dialect_of_mot_text_gives_its_box_and_class(tmp_path, text, name):
+    (tmp_path / "a.txt").write_bytes(text.encode())
+    labels = open_labels(tmp_path / "a.txt").frames(ClipName("a", ("a",)), alone=True)[0].read(SIZE)
+    assert [(own, labels.tracks[x], labels.box(x)) for own, x in labels.objects] == [(name, 7, (2.5, 3, 12.5, 23))]
 
 
 def test_another_sequences_text_is_refused(data, tmp_path):
@@ -278,6 +294,8 @@ def test_a_videos_frames_are_named_after_it_or_after_nothing():
     ):
         assert list(matched([name], "data/walk")) == frames
     assert matched(["frame_30.PNG"], "data/walk", alone=False) == {}
+    for first, frames in ((0, [2]), (1, [])):  # from 1, the number might be the file's or the frame's
+        assert list(matched(["frame_2.PNG"], "data/walk", [f"{n}.png" for n in range(first, 5)])) == frames
 
 
 def test_matching_reads_only_a_clips_own_images():
@@ -323,5 +341,5 @@ def test_the_everyday_examples():
     plain = scores(folder / "walk", folder / "plain.json")
     for name in ("hash-prefix", "hash-suffix", "one-box"):
         assert scores(folder / "walk", folder / f"{name}.json") == plain
-    for name in ("flat-polygon", "youtube-vis"):
+    for name in ("flat-polygon", "youtube-vis", "all-crowds"):
         assert scores(folder / "walk", folder / f"{name}.json")["ap50"] > 0

@@ -52,7 +52,7 @@ class Plan:
 
 
 def questions(part: Chain, horizons: Mapping[str, int]) -> Iterator[tuple[int, Frame, dict[str, Question]]]:
-    """For each target: its position, the frame before it, and a question for each horizon that its shot has room for."""
+    """For each target: its position, the frame before it, and a question for each horizon that fits in its shot."""
     recent: deque[Frame] = deque(maxlen=INPUT_FRAMES + max(horizons.values()))
     shot_length = 0
     for position, (pixels, starts_shot) in enumerate(prefetched(part.source.shots(part.picks, part.timeline))):

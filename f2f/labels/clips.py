@@ -6,12 +6,13 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import takewhile
 from pathlib import PurePosixPath
 from typing import Generic, TypeVar
 
 from f2f.pipeline.sources import video
+from f2f.pipeline.sources.frame_names import numbers
 from f2f.pipeline.sources.source import Source
 from f2f.pipeline.sources.stills import Stills
 from f2f.storage.errors import F2FError
@@ -123,9 +124,13 @@ class ImageIndex(Generic[T]):
         if found or not alone:
             return found
         unnamed = self._sequences.unnamed
-        if clip.file_names is None:
-            unnamed = [{stem: own[stem] for stem in own if _PLAIN.fullmatch(_prefix(stem))} for own in unnamed]
-        return self._matched(clip, unnamed)
+        if clip.file_names is not None:
+            found = self._matched(clip, unnamed)
+            if found or any(numbers(name)[-1:] != [frame] for frame, name in clip.file_names.items()):
+                return found
+        # Files that are numbered from zero are as good as a video's frames.
+        numbered = [{stem: own[stem] for stem in own if _PLAIN.fullmatch(_prefix(stem))} for own in unnamed]
+        return self._matched(replace(clip, file_names=None), numbered)
 
     def _matched(self, clip: ClipName, groups: Iterable[Mapping[str, list[T]]]) -> dict[int, T]:
         """Stills go by their names without the extension. A video's frames go by their last number, from zero."""

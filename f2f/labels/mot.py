@@ -7,6 +7,7 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import dropwhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -71,7 +72,7 @@ class TextLabels:
         own = dict(enumerate((class_key(line) for _, line in _lines(named)), start=1)) if named.is_file() else {}
         for number, line in lines:
             try:
-                frame, row = _mots_row(line) if self.has_masks else _mot_row(line, benchmark=not own)
+                frame, row = _mots_row(line) if self.has_masks else _mot_row(values := _mot_values(line), not own)
                 if not 0 <= frame <= _MOST_FRAMES:
                     raise ValueError(f"the frame must be from 0 to {_MOST_FRAMES:,}")
             except (ValueError, OverflowError) as error:
@@ -80,7 +81,8 @@ class TextLabels:
                 )
                 raise F2FError(f"Line {number} of {path} is not {form}: {error}. Correct it.") from error
             self._rows[frame].append(row)
-        known = own or (MOTS_CLASSES if self.has_masks else _MOT_CLASSES)
+        # Ten values with a class are not MOTChallenge's, so its numbers for classes do not hold.
+        known = own or (MOTS_CLASSES if self.has_masks else _MOT_CLASSES if len(values) < 10 else {1: "person"})
         kinds = sorted({row.kind for rows in self._rows.values() for row in rows if row.kind is not None})
         self.numbers = {kind: known.get(kind, f"class {kind}") for kind in kinds}
         self.classes = tuple(dict.fromkeys(self.numbers.values()))
@@ -113,7 +115,7 @@ def _lines(path: Path) -> list[tuple[int, str]]:
     lines = [
         (n, line.strip()) for n, line in enumerate(text.splitlines(), start=1) if line.strip(" \t,;")[:1] not in "#"
     ]
-    lines = lines[1:] if lines and re.match(r"\W*frame", lines[0][1], re.IGNORECASE) else lines
+    lines = list(dropwhile(lambda pair: re.match(r"\W*(frame|sep=)", pair[1], re.IGNORECASE), lines))
     if not lines:
         raise F2FError(f"{path} holds no labels. Pass a file that does.")
     return lines
@@ -132,16 +134,21 @@ def _mots_row(line: str) -> tuple[int, _Row]:
     return frame, _Row(track, None if kind == MOTS_IGNORED else kind, size=(height, width), runs=runs)
 
 
-def _mot_row(line: str, benchmark: bool) -> tuple[int, _Row]:
-    """With ten values, the last three are a place in the world. With fewer, the eighth is the class."""
-    values = [float(field.strip('"')) for field in re.split(r"\s*[,;]\s*|\s+", line.rstrip(",;"))]
+def _mot_values(line: str) -> list[float]:
+    """A spreadsheet that writes semicolons may write decimal commas too."""
+    plain = line.replace(",", ".") if ";" in line else line
+    values = [float(field.strip('"')) for field in re.split(r"\s*[,;]\s*|\s+", plain.rstrip(",;"))]
     if not 6 <= len(values) <= 10 or not all(map(math.isfinite, values)):
         raise ValueError("it must hold six to ten numbers")
-    if ";" in line and "," in line:
-        raise ValueError("decimals must have a point")
+    return values
+
+
+def _mot_row(values: list[float], benchmark: bool) -> tuple[int, _Row]:
+    """The eighth value is the class, unless it is -1 or begins a place in the world, as in MOT15."""
     frame, track, left, top, width, height, *rest = values
     if frame % 1 or track % 1 or min(width, height) < 0:
         raise ValueError("the frame and the id must be whole, and the width and the height not negative")
-    kind = int(rest[1]) if len(rest) in (2, 3) and rest[1] >= 0 else 1
+    place = len(rest) == 4 and any(value % 1 for value in rest[1:])
+    kind = int(rest[1]) if len(rest) > 1 and rest[1] >= 0 and not place else 1
     ignored = rest[:1] == [0] or (benchmark and kind in _MOT_DISTRACTORS and len(rest) == 3)
     return int(frame), _Row(int(track), None if ignored else kind, (left, top, left + width, top + height))

@@ -151,7 +151,8 @@ def _sequence_info(path: Path) -> tuple[str, float | None]:
     try:
         parser.read(path, encoding="utf-8-sig")
         (section,) = (parser[name] for name in parser.sections() if name.lower() == "sequence")
-        rate = section.getfloat("frameRate")
+        values = {key: value.strip("\"'") for key, value in section.items()}
+        rate = float(values["framerate"]) if "framerate" in values else None
         if rate is not None and not 0 < rate < math.inf:
             raise ValueError(f"frameRate is {rate}")
     except (configparser.Error, ValueError) as error:
@@ -159,7 +160,7 @@ def _sequence_info(path: Path) -> tuple[str, float | None]:
         raise F2FError(
             f"{path} is not UTF-8 with a [Sequence] and a frameRate above zero ({cause}). Correct it."
         ) from error
-    return section.get("imDir", "img1").strip("/\\"), rate
+    return values.get("imdir", "img1").strip("/\\"), rate
 
 
 def _clip_name(text: str) -> str:
