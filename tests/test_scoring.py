@@ -17,7 +17,7 @@ def square(top, left, side=12):
 
 
 def found(mask, score, name="thing"):
-    return Instance(1, name, score, (0, 0, 0, 0), mask)
+    return Instance.around(1, name, score, mask)
 
 
 def ap50(predictions, truth):

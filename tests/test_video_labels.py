@@ -143,6 +143,7 @@ def test_box_ap_equals_pycocotools_and_parts_change_no_track(data, expected, mon
     monkeypatch.setattr(driver, "_PART_FRAMES", 1)
     assert scores(data / "walk.mkv", data / "coco.json") == pytest.approx(expected)
     truth = COCO(data / "coco.json")
+    truth.dataset["info"] = {}
     evaluator = COCOeval(truth, truth.loadRes(predictions), "bbox")
     evaluator.params.imgIds = list(range(12, FRAMES))
     evaluator.evaluate()

@@ -61,10 +61,10 @@ def _values(path: Path) -> np.ndarray:
         if _has_deep_colour(stored):
             import cv2  # Pillow keeps only the high byte of those
 
-            values = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_COLOR_RGB | cv2.IMREAD_ANYDEPTH)
+            values = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH)
             if values is None:
                 raise ValueError("it is damaged")
-            return values
+            return values[..., ::-1]
         return np.asarray(ImageOps.exif_transpose(stored).convert("RGB"))
 
 
