@@ -9,6 +9,7 @@ from support import FIXTURES, ROOT, RUN_3
 
 import f2f
 from f2f.evaluation.methods import METHODS
+from f2f.pipeline.detector.sidecar import Sidecar
 from f2f.trainer.settings import LEVEL_NAMES, LevelSettings, Settings, resolve
 
 
@@ -46,6 +47,12 @@ def test_the_settings_example_is_valid_and_every_key_is_listed(tmp_path):
     assert resolve(None, "s.toml", {}, LEVEL_NAMES).p2.crop_pixels == 256
     page = (ROOT / "docs/train.md").read_text()
     assert all(f"`{key}`" in page for key in {*Settings.model_fields, *LevelSettings.model_fields} - {*LEVEL_NAMES})
+
+
+def test_the_detectors_toml_example_is_valid_and_every_key_is_listed(tmp_path):
+    (tmp_path / "model.toml").write_text(examples("detectors.md", "toml"))
+    assert Sidecar.beside(tmp_path / "model.pth").input_size == (640, 1024)
+    assert all(f"`{key}`" in (ROOT / "docs/detectors.md").read_text() for key in Sidecar.model_fields)
 
 
 def test_every_method_is_listed_and_every_link_leads_somewhere():
