@@ -11,11 +11,13 @@ from common import frames_of, report
 from PIL import Image
 
 import f2f
-from f2f.pipeline.extraction.worker import Encoder
+from f2f.pipeline.calibration.span_check import SpanCoding
+from f2f.pipeline.extraction.encoder import Encoder
 from f2f.pipeline.runtime import hardware
 from f2f.pipeline.sources.sizes import resized
 from f2f.pipeline.sources.stills import read_image
 from f2f.storage.files import Folder
+from f2f.storage.records import Block
 from f2f.storage.writer import write_block
 from f2f.trainer.sampling import Sampler
 from f2f.trainer.settings import LEVEL_NAMES, resolve
@@ -33,16 +35,17 @@ def main(store: Path, video: Path) -> None:
     hardware.keep_freed_memory()
     torch.set_num_threads(1)
     opened = f2f.FeatureStore.open(store)
-    encoder = Encoder(opened.header)
+    encoder, calibration = Encoder(opened.header), opened.manifest.calibration
+    coding = SpanCoding(calibration.setting, calibration.model_codes, None)
     with tempfile.TemporaryDirectory() as folder:
         paths = [Path(folder, f"{number}.png") for number in range(FRAMES)]
         for path, (_, frame) in zip(paths, frames_of(video, 3)):
             Image.fromarray(resized(frame, SIZE)).save(path)
         frames, decoding = timed(lambda: list(map(read_image, paths)))
-        encoder.block(frames[:1], 1, SIZE)
-        (setting, arrays), computing = timed(lambda: encoder.block(frames, FRAMES, SIZE))
+        encoder.block(iter(frames[:1]), 1, SIZE, coding)
+        (setting, arrays), computing = timed(lambda: encoder.block(iter(frames), FRAMES, SIZE, coding))
         scratch = replace(opened.header, files=Folder(folder))
-        _, compressing = timed(lambda: write_block(scratch, "clip", SIZE, 0, setting, arrays))
+        _, compressing = timed(lambda: write_block(scratch, "clip", SIZE, 0, Block(setting=setting), arrays))
     own, codes = resolve(None, None, {}, LEVEL_NAMES).p2, opened.manifest.calibration.model_codes
     whole = [Stretch(clip, 0, len(opened.frames(clip))) for clip in opened.clips]
     sampler = Sampler(opened, whole, 2, own, codes=codes, steps=own.unroll, device=hardware.device().type)

@@ -14,6 +14,8 @@ _FINER = (2**-0.5, 2**-1, 2**-1.5, 2**-2, 2**-3, 2**-4, 2**-5)
 """The factors on the calibrated step that are tried in turn."""
 _WITH_ALL_CODES = 2**-1.5
 """From this factor on, the fault may be objects that the leading codes do not show, so all codes look for them."""
+COARSEST = 4
+"""The largest factor on it that codes too large for the stored integers are granted."""
 _STANDARD_ERRORS = 1.5
 _MOST_FRAMES = 8
 
@@ -39,7 +41,7 @@ def sufficient_coding(
     assert calibration.setting
     usual, leading = calibration.setting, calibration.model_codes
     trial, tried = Trial(head, scout(leading), samples), []
-    finest = min(trial.finest_step, usual.step)
+    finest = min(trial.finest_step, COARSEST * usual.step)
     if not sure_objects([sample.expected for sample in samples]):
         return SpanCoding(usual, leading, None)
     for factor in (1, *_FINER):
@@ -47,7 +49,7 @@ def sufficient_coding(
             leading = samples[0].channels
             trial = Trial(head, scout(leading), samples)
         step = round(max(usual.step * factor, finest), 6)
-        setting = usual if factor == 1 else Setting(codes=max(trial.setting(step)[0].codes, usual.codes), step=step)
+        setting = Setting(codes=max(trial.setting(step)[0].codes if factor < 1 else 0, usual.codes), step=step)
         outcome = trial.outcome(setting)
         coding = SpanCoding(setting, leading, outcome.agreement)
         if target.met_by(outcome, _STANDARD_ERRORS):

@@ -11,7 +11,7 @@ import torch
 
 from f2f.pipeline.calibration.agreement import LIGHT_HEAD, TARGETS
 from f2f.pipeline.calibration.coding import quantised
-from f2f.pipeline.calibration.span_check import SpanCoding, sufficient_coding
+from f2f.pipeline.calibration.span_check import COARSEST, SpanCoding, sufficient_coding
 from f2f.pipeline.calibration.spot_check import CHECKED_LEVEL, sufficient_setting
 from f2f.pipeline.calibration.trial import Sample
 from f2f.pipeline.detector.backbone import Backbone
@@ -25,8 +25,8 @@ from f2f.storage.codec import RangeError, to_float16
 from f2f.storage.header import Header
 from f2f.storage.records import Setting
 
-_COARSER, _COARSEST = 1.5, 4
-"""Factors on a step that a block's codes overflow, and on the calibrated step before the clip is refused."""
+_COARSER = 1.5
+"""The factor on a step that a block's codes overflow."""
 
 
 class Encoder:
@@ -60,7 +60,7 @@ class Encoder:
             except RangeError:
                 assert coding and self.calibration.setting
                 step = _COARSER * setting.step if setting else coding.setting.step
-                if step > _COARSEST * self.calibration.setting.step:
+                if step > COARSEST * self.calibration.setting.step:
                     raise
                 setting = coding.setting.model_copy(update={"step": step})
 

@@ -16,6 +16,7 @@ from f2f.pipeline.sources.sizes import check_size
 from f2f.pipeline.sources.source import Source
 from f2f.pipeline.sources.timeline import Clock, Frames, Pick, Timeline
 from f2f.storage.errors import F2FError
+from f2f.storage.records import sha256
 
 SUFFIXES = frozenset(
     f".{suffix}"
@@ -109,6 +110,9 @@ class Stills(Source):
     @property
     def files(self) -> Sequence[Path]:
         return [self.folder / self.names[pick.frame] for pick in self.frames.picks()]
+
+    def stamp(self) -> str:
+        return sha256(f"{super().stamp()} {self.rate}")[:16]
 
     def _scan(self, every_frame: bool) -> Timeline:
         frames, sizes, faults = self.frames, dict[int, tuple[int, int]](), dict[int, F2FError]()
