@@ -66,7 +66,7 @@ def test_each_span_of_a_long_clip_is_checked_and_a_repair_checks_alike(store, vi
     f2f.extract(videos / "long.mp4", tmp_path, like=store, workers=1)
     record, before = f2f.FeatureStore.open(tmp_path).record("long"), tree(tmp_path)
     assert [block.agreement is not None for block in record.blocks] == [True, False, True, False, True]
-    assert record.agreement.frames == 2 + 2 + 1
+    assert record.agreement.objects == sum(block.agreement.objects for block in record.blocks[::2])
     next((tmp_path / record.folder).glob("p2/c.3.*")).unlink()
     assert f2f.extract(videos / "long.mp4", tmp_path, workers=1).frames == 8
     assert tree(tmp_path) == before
@@ -122,7 +122,7 @@ def test_no_class_vanishes_from_the_forecasters_codes_not_even_one_that_the_vide
     write_world(tmp_path / "signs", signs)
     write_world(tmp_path / "plain", plain)
     labels, detector = signs.labels(tmp_path / "signs", "train"), tmp_path / "d.safetensors"
-    f2f.finetune(labels, detector, detector="medium", steps=700)
+    f2f.finetune(labels, detector, detector="medium", steps=1100)
     weights, frames = (
         load_weights(detector),
         [read_image(path) for path in sorted(labels.parent.glob("*/*.png"))[-150:]],

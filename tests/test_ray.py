@@ -103,7 +103,7 @@ def test_a_killed_worker_is_replaced(store, videos, tmp_path):
 @pytest.mark.slow
 def test_a_clip_that_keeps_killing_workers_is_reported_and_skipped(store, videos, tmp_path, monkeypatch):
     class Lethal(Video):
-        def _read(self, picks):
+        def _read(self, picks, timeline):
             os._exit(1)
 
     def with_a_lethal_clip(*args):

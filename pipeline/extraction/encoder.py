@@ -9,9 +9,9 @@ from itertools import tee
 import numpy as np
 import torch
 
-from f2f.pipeline.calibration.agreement import LIGHT_HEAD, TARGETS
+from f2f.pipeline.calibration.agreement import LIGHT_HEAD, TARGETS, sure_objects
 from f2f.pipeline.calibration.coding import quantised
-from f2f.pipeline.calibration.span_check import COARSEST, SpanCoding, sufficient_coding
+from f2f.pipeline.calibration.span_check import COARSEST, ENOUGH_OBJECTS, SpanCoding, sufficient_coding
 from f2f.pipeline.calibration.spot_check import CHECKED_LEVEL, sufficient_setting
 from f2f.pipeline.calibration.trial import Sample
 from f2f.pipeline.detector.backbone import Backbone
@@ -42,7 +42,12 @@ class Encoder:
         self.scout(self.calibration.model_codes)
 
     def coding(self, frames: Iterable[np.ndarray]) -> SpanCoding:
-        checked = [Sample.of(codes := self.backbone(frame), self.head(codes, size_of(frame))) for frame in frames]
+        """The frames are taken in two sweeps through the span, until they have shown enough objects."""
+        picked, checked = list(frames), list[Sample]()
+        for frame in picked[::2] + picked[1::2]:
+            checked.append(Sample.of(codes := self.backbone(frame), self.head(codes, size_of(frame))))
+            if sure_objects([sample.expected for sample in checked]) >= ENOUGH_OBJECTS:
+                break
         return sufficient_coding(checked, self.head, self.scout, self.calibration, self.target)
 
     def block(
