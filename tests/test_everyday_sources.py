@@ -159,6 +159,7 @@ def test_a_size_that_changes_part_way_is_fitted_and_named(tmp_path):
     assert "size changes at frame 20" in source.scan().notes[0]
 
 
+@pytest.mark.slow
 def test_whatever_ffmpeg_plays_is_a_clip_and_all_else_is_named(store, videos, tmp_path):
     folder = tmp_path / "in"
     folder.mkdir()

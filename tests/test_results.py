@@ -55,6 +55,7 @@ def test_only_the_same_run_and_clips_replace_results_and_results_name_their_run(
     assert moved.run == str(tmp_path / "moved")
 
 
+@pytest.mark.slow
 def test_a_run_that_trained_further_is_the_same_run_and_its_twin_elsewhere_is_not(clips, tmp_path):
     predict, store = COMMANDS["predict"][0], FIXTURES / "store-v1"
     for name, steps in (("run", 1), ("twin", 2)):

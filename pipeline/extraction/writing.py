@@ -22,7 +22,9 @@ from f2f.storage.header import Header
 from f2f.storage.integrity import check_blocks
 from f2f.storage.records import Block, Clip
 
-_ROOM_TO_SPARE = 1.25
+_ROOM_TO_SPARE = 1.5
+_CHECK_COST = 4
+"""Of checking a frame's masks, in stored frames. It counts only in short clips."""
 
 
 def write_missing(header: Header, tasks: Sequence[Task], pool: Pool, report: ExtractReport) -> list[Clip]:
@@ -123,6 +125,8 @@ def _announce(header: Header, tasks: Sequence[Task], pool: Pool) -> None:
             f"{header.files.location} has {decimal(free)} free. "
             "Make room, or use another disk, a larger step or a smaller --max-size."
         )
+    checked = (len(checked_positions(task.missing_frames)) * math.prod(task.clip.size) for task in tasks)
+    pixels += _CHECK_COST * sum(checked) if header.manifest.calibration.setting else 0
     timed = 0
     while not timed or timed != pool.workers:
         seconds, timed = pixels * _seconds_per_pixel(header, pool), pool.workers
