@@ -63,6 +63,11 @@ def local_path(given: str | os.PathLike[str]) -> Path:
     return Path(text).expanduser().absolute()
 
 
+def file_sha256(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").digest()
+
+
 def busy(location: str) -> F2FError:
     return F2FError(f"Another f2f process is writing to {location}. Let it finish, then run this again.")
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,7 +22,7 @@ from f2f.pipeline.sources.discovery import PathLike, tell
 from f2f.pipeline.sources.sizes import network_size, resized, size_of
 from f2f.pipeline.sources.stills import read_image
 from f2f.storage.errors import F2FError
-from f2f.storage.files import explained, local_path
+from f2f.storage.files import explained, file_sha256, local_path
 from f2f.storage.records import Sampling
 
 
@@ -84,5 +83,5 @@ def finetune(
 
 
 def _content(image: Path) -> bytes:
-    with explained("read", image), image.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").digest()
+    with explained("read", image):
+        return file_sha256(image)

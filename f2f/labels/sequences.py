@@ -53,7 +53,7 @@ class SequenceLabels:
 
     @property
     def has_masks(self) -> bool:
-        return all(labels.has_masks for labels in self._opened)
+        return all(labels.has_masks for labels in self._opened[:1])  # `frames` refuses any that differ
 
     @property
     def remarks(self) -> Sequence[str]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -11,7 +10,7 @@ from pathlib import Path
 from pydantic import Field
 
 from f2f.storage.errors import F2FError
-from f2f.storage.files import Folder, discard_partials, explained, replacing, sole_writer
+from f2f.storage.files import Folder, discard_partials, explained, file_sha256, replacing, sole_writer
 from f2f.storage.records import Record, parse, sha256, to_json
 from f2f.trainer.run import Run
 
@@ -113,5 +112,5 @@ def results_in(files: Folder, command: str, run: Run, clips: Iterable[str], over
 
 
 def _hash(path: Path) -> str:
-    with explained("read", path), path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    with explained("read", path):
+        return file_sha256(path).hex()

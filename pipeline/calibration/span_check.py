@@ -45,10 +45,10 @@ def sufficient_coding(
     """The calibrated setting if its masks meet the target, or a finer one that does; failing that, the best of them."""
     assert calibration.setting
     usual, leading = calibration.setting, calibration.model_codes
-    trial, tried = Trial(head, scout(leading), samples), []
-    finest = min(trial.finest_step, COARSEST * usual.step)
     if not sure_objects([sample.expected for sample in samples]):
         return SpanCoding(usual, leading, None)
+    trial, tried = Trial(head, scout(leading), samples), []
+    finest = min(trial.finest_step, COARSEST * usual.step)
     for factor, standard_errors in _LADDER.items():
         step = round(max(usual.step * factor, finest), 6)
         setting = Setting(codes=max(trial.setting(step)[0].codes if factor < 1 else 0, usual.codes), step=step)

@@ -21,7 +21,7 @@ from f2f.pipeline.detector.network import Architecture, build
 from f2f.pipeline.detector.sidecar import Sidecar, sidecar_path
 from f2f.pipeline.runtime.console import say
 from f2f.storage.errors import F2FError
-from f2f.storage.files import explained, local_path
+from f2f.storage.files import explained, file_sha256, local_path
 from f2f.storage.header import Header
 
 COCO = "coco"
@@ -140,8 +140,7 @@ def load_weights(detector: str | Path, frames: int = 1) -> Weights:
     except Exception as error:  # the unpickler fails in many types on a file that is not its own
         raise F2FError(f"{path} is damaged, or can be read only in a way that could run code. {REMEDY}") from error
     weights = Weights.checked(state, str(path), sidecar=sidecar)
-    with path.open("rb") as file:
-        is_coco = hashlib.file_digest(file, "sha256").hexdigest().startswith(_hash_prefix(_COCO_WEIGHTS.url))
+    is_coco = file_sha256(path).hex().startswith(_hash_prefix(_COCO_WEIGHTS.url))
     if is_coco:  # torchvision runs this one checkpoint without BatchNorm's epsilon
         weights = replace(weights, architecture=weights.architecture.model_copy(update={"norm_eps": 0.0}))
     return replace(weights, assumed={}) if is_coco or detector in _DOWNLOADS else weights

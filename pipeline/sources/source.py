@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
@@ -16,6 +15,7 @@ from f2f.pipeline.sources.cuts import CutDetector
 from f2f.pipeline.sources.pictures import fitted
 from f2f.pipeline.sources.timeline import Pick, Timeline
 from f2f.storage.errors import F2FError
+from f2f.storage.files import file_sha256
 from f2f.storage.layout import INPUT_FRAMES
 from f2f.storage.records import Sampling, sha256
 
@@ -88,11 +88,8 @@ class Source(ABC):
             return sha256(str([(s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in map(os.stat, self.files)]))[:16]
 
     def content(self) -> str:
-        digests = []
-        for path in self.files:
-            with self._explained(), path.open("rb") as file:
-                digests.append(hashlib.file_digest(file, "sha256").digest())
-        return sha256(b"".join(digests))[:32]
+        with self._explained():
+            return sha256(b"".join(map(file_sha256, self.files)))[:32]
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
