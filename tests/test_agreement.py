@@ -6,7 +6,7 @@ from collections import Counter
 import numpy as np
 import pytest
 import torch
-from support import DETECTOR, SHARED, SIZE, cli_json, drive, needs_shared, read_frames, tree, write_frames
+from support import DETECTOR, FIXTURES, SHARED, SIZE, cli_json, drive, needs_shared, read_frames, tree, write_frames
 
 import f2f
 from f2f.pipeline.calibration import samples
@@ -118,15 +118,12 @@ def test_cameras_added_after_calibration_keep_the_promise(tmp_path):
 
 @pytest.mark.slow
 def test_no_class_vanishes_from_the_forecasters_codes_not_even_one_that_the_video_lacks(tmp_path):
-    signs, plain = World(SIZE, 20, 0, 1200, signs=True), World(SIZE, 6, 0, 0)
+    signs, plain = World(SIZE, 20, 0, 150, signs=True), World(SIZE, 6, 0, 0)
     write_world(tmp_path / "signs", signs)
     write_world(tmp_path / "plain", plain)
-    labels, detector = signs.labels(tmp_path / "signs", "train"), tmp_path / "d.safetensors"
-    f2f.finetune(labels, detector, detector="medium", steps=1100)
-    weights, frames = (
-        load_weights(detector),
-        [read_image(path) for path in sorted(labels.parent.glob("*/*.png"))[-150:]],
-    )
+    detector = FIXTURES / "detector-26-classes.safetensors"  # that of `f2f demo --preset classes`, as float16
+    stills = sorted(signs.labels(tmp_path / "signs", "train").parent.glob("*/*.png"))[-150:]
+    weights, frames = load_weights(detector), [read_image(path) for path in stills]
     backbone, whole = Backbone(weights, torch.float32), Head(weights)
     pyramids = [backbone(frame) for frame in frames]
     truths = [Truth.from_detections(whole(pyramid, SIZE)) for pyramid in pyramids]
@@ -140,7 +137,7 @@ def test_no_class_vanishes_from_the_forecasters_codes_not_even_one_that_the_vide
                 kept[truth.classes[mask]] += any(item.present and truth.ious(item, [mask])[0] > 0.5 for item in found)
         return min(kept[name] / seen[name] for name in seen if seen[name] >= 5)
 
-    assert (weights.architecture.channels, len(seen) >= 20) == (128, True)
+    assert (weights.architecture.channels, len(seen) >= 24) == (128, True)
     for name in ("signs", "plain"):
         f2f.extract(tmp_path / name, tmp_path / f"{name}.zarr", detector=detector, workers=1)
         header = f2f.FeatureStore.open(tmp_path / f"{name}.zarr").header
