@@ -55,9 +55,7 @@ def on_the_fly(run: Run, video: Path, *, whole_frames: bool, steps: int) -> floa
     """
     header, own = run.header, run.record.settings.level(LEVEL)
     backbone = Backbone(Weights.of_store(header), hardware.fast_dtype(), header.basis)
-    model = build_model("motion", run.record.version, header.manifest, LEVEL).to(
-        hardware.device(), memory_format=torch.channels_last
-    )
+    model = build_model("motion", header.manifest, LEVEL).to(hardware.device(), memory_format=torch.channels_last)
     optimiser, frames = make_optimiser(model, own), [frame for _, frame in frames_of(video, 3)]
     pixels, cells = None if whole_frames else own.crop_pixels, own.crop_pixels >> LEVEL
     random, started = np.random.default_rng(0), time.perf_counter()

@@ -23,8 +23,7 @@ from f2f.showcase.world import make_street
 ROOT = Path(__file__).parents[1]
 FIXTURES = ROOT / "tests" / "fixtures"
 DETECTOR = FIXTURES / "store-v1" / "detector.safetensors"
-RUN = FIXTURES / "run-v1"
-RUN_2, RUN_3 = FIXTURES / "run-v2", FIXTURES / "run-v3"
+RUN = FIXTURES / "run-v3"
 SHARED = ROOT.parent / "shared"
 SIZE = (128, 256)
 F2F = [sys.executable, "-m", "f2f"]

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
-from support import RUN_3, cli, needs, start_cli, tree, wait_for
+from support import RUN, cli, needs, start_cli, tree, wait_for
 
 import f2f
 
@@ -130,9 +130,9 @@ def test_what_the_cluster_cannot_do_is_refused_before_work_starts(cluster, store
 
 def test_scores_on_the_cluster_equal_those_of_one_process(cluster, videos):
     clips = [videos / "short.mp4", videos / "day 1"]
-    done = cli("evaluate", RUN_3, *clips, "--horizons", "short", "--ray-address", ADDRESS, "--json", **cluster.client)
+    done = cli("evaluate", RUN, *clips, "--horizons", "short", "--ray-address", ADDRESS, "--json", **cluster.client)
     assert done.stdout, done.stderr
-    here = f2f.evaluate(RUN_3, clips, horizons="short", workers=1).results["short"]
+    here = f2f.evaluate(RUN, clips, horizons="short", workers=1).results["short"]
     for method, scores in json.loads(done.stdout)["results"]["short"].items():
         assert scores["ap"] == pytest.approx(here[method]["ap"], abs=0.5)
 

@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from support import RUN_3, SHARED, drive, needs_shared, read_frames, write_cut
+from support import RUN, SHARED, drive, needs_shared, read_frames, write_cut
 
 import f2f
 from f2f.baselines.footage import Footage
@@ -62,7 +62,7 @@ def test_a_store_of_nothing_but_short_shots_is_refused_by_train(store, tmp_path)
 
 
 def test_predict_forecasts_only_within_a_shot_and_ends_its_tracks(film, tmp_path):
-    report = f2f.predict(RUN_3, film, tmp_path, horizon="short")
+    report = f2f.predict(RUN, film, tmp_path, horizon="short")
     coco = json.loads((tmp_path / "forecast.json").read_text())
     assert [image["frame"] for image in coco["images"]] == [12, 15, 18, 21, *range(42, 61, 3)]
     assert (report.frames, report.frames_across_cuts, len(read_frames(report.video))) == (11, 6, 17)
@@ -74,7 +74,7 @@ def test_predict_forecasts_only_within_a_shot_and_ends_its_tracks(film, tmp_path
 
 @pytest.mark.parametrize("every_frame", [False, True])
 def test_a_stream_starts_again_after_a_cut(film, every_frame):
-    stream = f2f.Forecaster.load(RUN_3).stream(every_frame=every_frame)
+    stream = f2f.Forecaster.load(RUN).stream(every_frame=every_frame)
     made = {at: found for at, frame in enumerate(read_frames(film)[:40]) for found in stream.push(frame, at / 17)}
     assert {21, 39} <= made.keys()
     assert not made.keys() & set(range(23, 36))
@@ -83,7 +83,7 @@ def test_a_stream_starts_again_after_a_cut(film, every_frame):
 
 @pytest.mark.parametrize("new", [1, 2, 3])
 def test_four_frames_with_a_cut_give_the_same_whatever_came_before_it(new):
-    forecaster, after = f2f.Forecaster.load(RUN_3), drive(1, new, rate=6)
+    forecaster, after = f2f.Forecaster.load(RUN), drive(1, new, rate=6)
     a, b = (forecaster.predict(drive(seed, 4 - new, rate=6) + after)[-1] for seed in (2, 3))
     assert np.array_equal(a.masks, b.masks)
     assert any(item.present for item in a)
@@ -91,14 +91,14 @@ def test_four_frames_with_a_cut_give_the_same_whatever_came_before_it(new):
 
 
 def test_evaluate_leaves_out_windows_across_cuts_however_it_is_divided(film, monkeypatch):
-    report = f2f.evaluate(RUN_3, film, methods="copy", workers=1)
+    report = f2f.evaluate(RUN, film, methods="copy", workers=1)
     assert [(own["windows"], own["windows_across_cuts"]) for own in report.horizons.values()] == [(10, 6), (6, 8)]
     monkeypatch.setattr(driver, "_PART_FRAMES", 2)
-    assert f2f.evaluate(RUN_3, film, methods="copy", workers=1) == report
+    assert f2f.evaluate(RUN, film, methods="copy", workers=1) == report
 
 
 def test_baselines_learn_from_no_window_across_a_cut(film):
-    run, random = Run.open(RUN_3), np.random.default_rng(0)
+    run, random = Run.open(RUN), np.random.default_rng(0)
     footage = Footage(run, None, find_chains(Pool(1), film, "", run.sampling, None, [1], {}))
     ends = {footage.drawn(footage.ends(1, targets=False), 1, random)[-1][1] for _ in range(100)}
     assert ends == {*range(4, 8), *range(14, 20)}

@@ -5,7 +5,7 @@ import shutil
 
 import numpy as np
 import pytest
-from support import FIXTURES, ROOT, RUN_3
+from support import FIXTURES, ROOT, RUN
 
 import f2f
 from f2f.evaluation.methods import METHODS
@@ -20,7 +20,7 @@ def examples(page, language="python"):
 @pytest.fixture(autouse=True)
 def project(tmp_path, videos, monkeypatch):
     shutil.copytree(FIXTURES / "store-v1", tmp_path / "videos.zarr")
-    shutil.copytree(RUN_3, tmp_path / "run")
+    shutil.copytree(RUN, tmp_path / "run")
     shutil.copy(videos / "short.mp4", tmp_path / "street.mp4")
     monkeypatch.chdir(tmp_path)
 

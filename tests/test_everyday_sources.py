@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 import pytest
 from PIL import Image
-from support import RUN_3, SHARED, cli, drive, needs_shared, number_in, numbered, tree, write_frames
+from support import RUN, SHARED, cli, drive, needs_shared, number_in, numbered, tree, write_frames
 from test_sources import only_source, pictures, write_stills
 
 import f2f
@@ -121,7 +121,7 @@ def test_a_store_remembers_the_rate_that_was_given(store, tmp_path):
     f2f.extract(path, tmp_path / "s", workers=1)
     assert tree(tmp_path / "s") == before
     assert f2f.extract(path, tmp_path / "s", fps=12, workers=1).frames == 15
-    assert f2f.predict(RUN_3, path, tmp_path, fps=10).horizon_seconds == 0.5
+    assert f2f.predict(RUN, path, tmp_path, fps=10).horizon_seconds == 0.5
 
 
 @pytest.mark.parametrize("name", ["a.mp4", "a.mkv"])
@@ -137,7 +137,7 @@ def test_a_damaged_frame_is_named_and_the_others_keep_their_indices(tmp_path, na
     assert source.scan().notes[0] == f"Left out as damaged: frame {lost}."
     assert [pick.frame for pick in source.scan().picks] == list(map(number_in, pictures(source)))
     assert len(source.scan().picks) == 47
-    assert f2f.predict(RUN_3, path, tmp_path, horizon="short").frames > 0
+    assert f2f.predict(RUN, path, tmp_path, horizon="short").frames > 0
 
 
 def test_a_damaged_image_gives_way_to_its_neighbour(tmp_path):
@@ -214,8 +214,8 @@ def test_no_command_forecasts_across_a_gap_in_time(store, tmp_path):
         Image.fromarray(frame).save(tmp_path / f"a/{1700000000 + number / 6 + 60 * (number >= 6):.3f}.png")
     f2f.extract(tmp_path / "a", tmp_path / "s", like=store, workers=1)
     assert f2f.FeatureStore.open(tmp_path / "s").record("a").shots == [range(6), range(6, 12)]
-    assert f2f.predict(RUN_3, tmp_path / "a", tmp_path / "out", horizon="short").frames == 2 + 3
-    report = f2f.evaluate(RUN_3, tmp_path / "a", methods="copy", horizons="short", workers=1)
+    assert f2f.predict(RUN, tmp_path / "a", tmp_path / "out", horizon="short").frames == 2 + 3
+    report = f2f.evaluate(RUN, tmp_path / "a", methods="copy", horizons="short", workers=1)
     assert report.horizons["short"]["windows"] == 2 + 2
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from official import official_scores
 from pycocotools.coco import COCO
-from support import RUN, RUN_3, cli, cli_json, flip_bit, needs, read_frames, tree, write_frames
+from support import RUN, cli, cli_json, flip_bit, needs, read_frames, tree, write_frames
 
 import f2f
 from f2f.evaluation import driver
@@ -36,14 +36,14 @@ def test_predict_resumes_only_the_same_job_and_ends_the_same(videos, tmp_path, m
         seen.append(frame)
         return observe(self, frame)
 
-    f2f.predict(RUN_3, video, tmp_path / "whole", horizon=horizon)
+    f2f.predict(RUN, video, tmp_path / "whole", horizon=horizon)
     monkeypatch.setattr(f2f.Forecaster, "observe", counted)
     with pytest.raises(KeyboardInterrupt):
-        f2f.predict(RUN_3, video, tmp_path / "cut")
+        f2f.predict(RUN, video, tmp_path / "cut")
     (kept,) = (tmp_path / "cut").glob(".unfinished*")
     kept.write_bytes(kept.read_bytes()[:-9])  # the fifth forecast was half written
     seen, most = [], None
-    f2f.predict(RUN_3, video, tmp_path / "cut", horizon=horizon)
+    f2f.predict(RUN, video, tmp_path / "cut", horizon=horizon)
     assert len(seen) == computed
     assert tree(tmp_path / "cut") == tree(tmp_path / "whole")
 

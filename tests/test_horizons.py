@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from support import RUN_3, SIZE, drive, write_frames
+from support import RUN, SIZE, drive, write_frames
 
 import f2f
 from f2f.pipeline.sources.timeline import Pick, Timeline
@@ -22,7 +22,7 @@ def centre(instances):
 
 @pytest.fixture(scope="module")
 def forecaster():
-    return f2f.Forecaster.load(RUN_3)
+    return f2f.Forecaster.load(RUN)
 
 
 @pytest.mark.parametrize("gap", [0.1, 0.2, 0.45])

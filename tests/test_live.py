@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from support import RUN_3, SHARED, SIZE, needs_shared, read_frames, write_frames
+from support import RUN, SHARED, SIZE, needs_shared, read_frames, write_frames
 
 import f2f
 from f2f.pipeline.detector.instances import Instance, Instances, Mask
@@ -62,7 +62,7 @@ def test_ids_survive_speed_a_change_of_rank_a_gap_and_the_end_of_a_call():
 
 @pytest.fixture(scope="module")
 def forecaster():
-    return f2f.Forecaster.load(RUN_3)
+    return f2f.Forecaster.load(RUN)
 
 
 @pytest.fixture(scope="module")
@@ -110,7 +110,7 @@ def test_a_stream_can_forecast_from_every_frame_and_starts_again_after_a_break(f
 
 
 def test_predict_keeps_an_objects_id_through_the_video(videos, tmp_path):
-    f2f.predict(RUN_3, videos / "day 1/café.mp4", tmp_path, horizon="short")
+    f2f.predict(RUN, videos / "day 1/café.mp4", tmp_path, horizon="short")
     annotations = json.loads((tmp_path / "forecast.json").read_text())["annotations"]
     pairs = [(item["track_id"], item["image_id"]) for item in annotations]
     assert len(set(pairs)) == len(pairs)
@@ -200,7 +200,7 @@ def test_every_pedestrian_in_plain_view_is_in_the_forecast(tmp_path):
 
 
 def test_the_forecast_beats_optical_flow(world):
-    scores = f2f.evaluate(RUN_3, world, methods="f2f,shift,warp,copy", horizons="mid", truth=world, workers=1).results[
+    scores = f2f.evaluate(RUN, world, methods="f2f,shift,warp,copy", horizons="mid", truth=world, workers=1).results[
         "mid"
     ]
     forecast, shift, warp, copy = (own["ap50"] for own in scores.values())
@@ -209,7 +209,7 @@ def test_the_forecast_beats_optical_flow(world):
 
 
 def test_damaged_confidence_is_named(tmp_path):
-    run = shutil.copytree(RUN_3, tmp_path / "run")
+    run = shutil.copytree(RUN, tmp_path / "run")
     (run / "confidence.json").write_text("{}")
     with pytest.raises(f2f.DamagedError, match=r"confidence\.json"):
         f2f.Forecaster.load(run).predict([np.zeros((*SIZE, 3), np.uint8)] * 4)

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 import pytest
-from support import DETECTOR, FIXTURES, RUN_2, RUN_3, cli, drive, needs, start_cli, tree, wait_for, write_frames
+from support import DETECTOR, FIXTURES, RUN, cli, drive, needs, start_cli, tree, wait_for, write_frames
 
 import f2f
 from f2f.storage.files import replacing, sole_writer
@@ -36,22 +36,26 @@ def test_a_users_own_file_or_an_edited_result_is_kept(command, clips, tmp_path):
         (tmp_path / name).write_text("mine")
         before = tree(tmp_path)
         with pytest.raises(f2f.F2FError, match=f"{name} exists.*--overwrite"):
-            write(RUN_3, clips[0], tmp_path)
+            write(RUN, clips[0], tmp_path)
         assert tree(tmp_path) == before
-        write(RUN_3, clips[0], tmp_path, overwrite=True)
+        write(RUN, clips[0], tmp_path, overwrite=True)
         assert (tmp_path / name).read_bytes() != b"mine"
 
 
 def test_only_the_same_run_and_clips_replace_results_and_results_name_their_run(command, clips, tmp_path):
     (write, data, _), out = command, tmp_path / "out"
-    write(RUN_3, clips[0], out)
+    write(RUN, clips[0], out)
     content, before = json.loads((out / data).read_text()), tree(out)
-    assert content.get("info", content)["run"] == str(RUN_3)
-    for run, clip, cause in ((RUN_2, clips[0], "of another run .*run-v3"), (RUN_3, clips[1], "for other video")):
+    assert content.get("info", content)["run"] == str(RUN)
+    f2f.train(FIXTURES / "store-v1", tmp_path / "other", steps=1, workers=1)
+    for run, clip, cause in (
+        (tmp_path / "other", clips[0], "of another run .*run-v3"),
+        (RUN, clips[1], "for other video"),
+    ):
         with pytest.raises(f2f.F2FError, match=f"{cause}.*--overwrite"):
             write(run, clip, out)
     assert tree(out) == before
-    moved = write(shutil.copytree(RUN_3, tmp_path / "moved"), shutil.copy(clips[0], tmp_path / "b.mp4"), out)
+    moved = write(shutil.copytree(RUN, tmp_path / "moved"), shutil.copy(clips[0], tmp_path / "b.mp4"), out)
     assert moved.run == str(tmp_path / "moved")
 
 
@@ -68,19 +72,19 @@ def test_a_run_that_trained_further_is_the_same_run_and_its_twin_elsewhere_is_no
 
 
 def test_a_running_predict_keeps_others_out_and_a_killed_one_leaves_nothing_behind(videos, clips, tmp_path):
-    process = start_cli("predict", RUN_3, videos / "day 1/café.mp4", "--out", tmp_path)
+    process = start_cli("predict", RUN, videos / "day 1/café.mp4", "--out", tmp_path)
     wait_for(lambda: any(path.stat().st_size for path in tmp_path.glob(".unfinished*")), process)
     process.suspend()
     try:
         with pytest.raises(f2f.F2FError, match="Another f2f process"):
-            f2f.predict(RUN_3, videos / "day 1/café.mp4", tmp_path)
+            f2f.predict(RUN, videos / "day 1/café.mp4", tmp_path)
     finally:
         process.kill()
         process.communicate()
     assert list(tmp_path.glob(".*.partial"))
     with pytest.raises(f2f.F2FError, match=r"unfinished work for other video.*--overwrite"):
-        f2f.predict(RUN_3, clips[0], tmp_path)
-    f2f.predict(RUN_3, videos / "day 1/café.mp4", tmp_path)
+        f2f.predict(RUN, clips[0], tmp_path)
+    f2f.predict(RUN, videos / "day 1/café.mp4", tmp_path)
     assert sorted(tree(tmp_path)) == [".f2f-predict.json", "forecast.json", "forecast.mp4"]
 
 
@@ -99,9 +103,9 @@ def test_a_files_sole_writer_clears_its_leavings_and_no_others(tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "kilobytes"),
     [
-        (("predict", RUN_3, "VIDEO", "--out", "full/out"), 120),
-        (("predict", RUN_3, "VIDEO", "--out", "full/out"), 260),
-        (("evaluate", RUN_3, "VIDEO", "--out", "full/out", "--workers", 1), 100),
+        (("predict", RUN, "VIDEO", "--out", "full/out"), 120),
+        (("predict", RUN, "VIDEO", "--out", "full/out"), 260),
+        (("evaluate", RUN, "VIDEO", "--out", "full/out", "--workers", 1), 100),
         (("store", "export", FIXTURES / "store-v1", "full/s.h5"), 100),
         (("store", "export", FIXTURES / "store-v1", "full/s.h5"), 1900),
         (("demo", "--out", "full/demo"), 100),
@@ -124,12 +128,12 @@ def test_a_url_is_refused_wherever_a_local_path_is_needed(url, clips, world, sto
     monkeypatch.chdir(tmp_path)
     weights = f"{url}.safetensors"
     calls = [
-        lambda: f2f.predict(RUN_3, clips[0], url),
-        lambda: f2f.predict(RUN_3, url, "out"),
+        lambda: f2f.predict(RUN, clips[0], url),
+        lambda: f2f.predict(RUN, url, "out"),
         lambda: f2f.predict(url, clips[0], "out"),
-        lambda: f2f.evaluate(RUN_3, clips[0], out=url),
-        lambda: f2f.evaluate(RUN_3, clips[0], truth=url),
-        lambda: f2f.export(RUN_3, world, url),
+        lambda: f2f.evaluate(RUN, clips[0], out=url),
+        lambda: f2f.evaluate(RUN, clips[0], truth=url),
+        lambda: f2f.export(RUN, world, url),
         lambda: f2f.train(store, url),
         lambda: f2f.finetune(world, weights),
         lambda: f2f.head.train(store, "tree-cut", weights),
@@ -149,7 +153,7 @@ def test_a_url_is_refused_wherever_a_local_path_is_needed(url, clips, world, sto
 
 def test_every_error_crosses_between_processes(clips, tmp_path):
     with pytest.raises(f2f.SkippedError) as raised:
-        f2f.evaluate(RUN_3, [clips[0], tmp_path / "gone.mp4"], methods="copy", horizons="short", workers=1)
+        f2f.evaluate(RUN, [clips[0], tmp_path / "gone.mp4"], methods="copy", horizons="short", workers=1)
     copy = pickle.loads(pickle.dumps(raised.value))
     assert (type(copy), str(copy), copy.report) == (f2f.SkippedError, str(raised.value), raised.value.report)
     for kind in set(f2f.F2FError.__subclasses__()) - {f2f.SkippedError}:

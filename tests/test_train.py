@@ -58,7 +58,9 @@ def run(finished, tmp_path):
 def test_training_learns_and_leaves_its_measurements(store, tmp_path):
     report = train(store, tmp_path, steps=80, levels="p2", p5_start=False)
     assert list(weights(tmp_path)) == ["p2.safetensors"]
-    assert report.levels["p2"].validation_error < 0.85
+    frozen = settings_file(tmp_path, "learning_rate = 1e-12\nfinetune_learning_rate = 1e-12")
+    untrained = train(store, tmp_path / "untrained", steps=1, levels="p2", p5_start=False, config=frozen)
+    assert report.levels["p2"].validation_error < 0.95 * untrained.levels["p2"].validation_error < 0.95
     lines = [json.loads(line) for line in (tmp_path / "p2/log.jsonl").read_text().splitlines()]
     assert {"loss", "validation", "samples_per_second", "waiting", "seconds_left"} <= lines[-1].keys()
     assert report.levels["p2"].validation_error == min(line.get("validation", 9) for line in lines)

@@ -11,7 +11,7 @@ import trackeval
 from PIL import Image
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
-from support import RUN_3, SHARED, SIZE, needs_shared, write_frames
+from support import RUN, SHARED, SIZE, needs_shared, write_frames
 
 import f2f
 from f2f.evaluation import driver, methods
@@ -83,7 +83,7 @@ def data(tmp_path_factory):
 
 
 def evaluate(clip, truth, **options):
-    return f2f.evaluate(RUN_3, clip, truth=truth, **{"methods": "copy", "horizons": "short", "workers": 1} | options)
+    return f2f.evaluate(RUN, clip, truth=truth, **{"methods": "copy", "horizons": "short", "workers": 1} | options)
 
 
 def scores(clip, truth, **options):

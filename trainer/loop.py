@@ -62,7 +62,7 @@ class _Trainer:
         self.job, self.run, self.device = job, Run.open(job.run), hardware.device()
         store, record, level = FeatureStore.open(job.store), self.run.record, job.level
         self.settings = own = record.settings.level(level)
-        self.model = build_model(record.settings.model, record.version, store.manifest, level, own.seed)
+        self.model = build_model(record.settings.model, store.manifest, level, own.seed)
         self.model.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.optimiser = make_optimiser(self.model, own)
         restored = checkpoint.restore(self.run.files, checkpoint_key(level), self.model, self.optimiser)

@@ -43,7 +43,6 @@ def create_run(files: Folder, store: FeatureStore, settings: Settings, init: Run
     if not validation:
         say("The store has too little motion to hold frames out, so validation uses the training frames.")
     record = RunRecord(
-        version=_version_after(init),
         settings=settings,
         store=store.files.location,
         clips={clip.name: clip.source.content for clip in clips},
@@ -81,18 +80,13 @@ def continue_run(run: Run, store: FeatureStore, settings: Settings, init: Run | 
     step_seconds = _common_step([store.record(name) for name in record.clips])
     updated = record.model_copy(
         update={
-            "version": _version_after(run),
+            "version": FORMAT_VERSION,
             "settings": settings,
             "store": store.files.location,
             "step_seconds": step_seconds,
         }
     )
     return run if updated == record else replace(run, record=updated).save()
-
-
-def _version_after(run: Run | None) -> int:
-    """The first two formats each have a model of their own. Later ones share today's."""
-    return run.record.version if run and run.record.version <= 2 else FORMAT_VERSION
 
 
 def _common_step(clips: Sequence[Clip]) -> float | None:

@@ -52,7 +52,13 @@ class Run:
         if data is None:
             raise F2FError(f"There is no run at {files.location}. Check the path, or make one with `f2f train`.")
         try:
-            return cls(files, RunRecord.unsealed(parse(data, where), where))
+            sealed = parse(data, where)
+            if sealed.get("version") in (1, 2):
+                raise F2FError(
+                    f"{files.location} has run format {sealed['version']}, whose model f2f no longer has. "
+                    "Train again from its store: `f2f train STORE --run NEW`."
+                )
+            return cls(files, RunRecord.unsealed(sealed, where))
         except DamagedError as error:
             raise DamagedError(
                 f"{error}. Restore the file; settings are changed with `f2f train`, not in it."
@@ -75,7 +81,7 @@ class Run:
     @property
     def has_tuning(self) -> bool:
         """Whether its model says how much it doubts, so that training ends by fitting the scores to that."""
-        return self.record.settings.model == "motion" and self.record.version > 1
+        return self.record.settings.model == "motion"
 
     def weights(self, level: int, finetuned: bool = True) -> dict[str, Tensor]:
         """The level's best validated weights, or those from before its fine-tuning over several steps."""
@@ -95,7 +101,7 @@ class Run:
         weights_of = weights_of or level
         kind = self.record.settings.model
         # The paper's P2 has parts that P5 lacks, and its networks do not otherwise depend on their level.
-        model = build_model(kind, self.record.version, self.header.manifest, weights_of if kind == "paper" else level)
+        model = build_model(kind, self.header.manifest, weights_of if kind == "paper" else level)
         try:
             model.load_state_dict(self.weights(weights_of, finetuned))
         except RuntimeError as error:

@@ -4,8 +4,6 @@ from f2f.pipeline.runtime import hardware
 from f2f.storage.records import Manifest
 from f2f.trainer.models.base import LevelModel
 from f2f.trainer.models.motion import MotionModel
-from f2f.trainer.models.motion_v1 import FirstMotionModel
-from f2f.trainer.models.motion_v2 import SecondMotionModel
 from f2f.trainer.models.paper import PaperModel
 
 
@@ -14,8 +12,7 @@ def codes_read(model: str, manifest: Manifest) -> int | None:
     return manifest.calibration.model_codes if model == "motion" else None
 
 
-def build_model(model: str, version: int, manifest: Manifest, level: int, seed: int = 0) -> LevelModel:
-    """`version` is the run's format version."""
-    codes, motion = codes_read(model, manifest), {1: FirstMotionModel, 2: SecondMotionModel}.get(version, MotionModel)
+def build_model(model: str, manifest: Manifest, level: int, seed: int = 0) -> LevelModel:
+    codes = codes_read(model, manifest)
     with hardware.seeded(seed):
-        return motion(codes, level) if codes else PaperModel(manifest.channels, level)
+        return MotionModel(codes, level) if codes else PaperModel(manifest.channels, level)
