@@ -45,7 +45,7 @@ reproduce: $(INSTALLED)
 	@exec $(BIN)/f2f reproduce "$$CITYSCAPES" $${DETECTOR:+--detector "$$DETECTOR"} $(ARGS)
 
 bench: $(INSTALLED)
-	$(BIN)/python benchmarks/doors.py main $(ARGS)
+	$(BIN)/python benchmarks/interfaces.py main $(ARGS)
 	$(BIN)/python benchmarks/live.py $${DETECTOR:+--detector "$$DETECTOR"}
 	$(BIN)/python benchmarks/scoring.py
 

@@ -16,11 +16,11 @@ import safetensors.torch
 import torch
 from torchvision.models.detection import MaskRCNN, maskrcnn_resnet50_fpn
 
+from f2f.core import hardware
+from f2f.core.instances import Instances
+from f2f.evaluation.metrics import cityscapes
 from f2f.labels.base import Labels
 from f2f.labels.cityscapes import CLASSES
-from f2f.metrics import cityscapes
-from f2f.pipeline.detector.instances import Instances
-from f2f.pipeline.runtime import hardware
 
 ROOT = Path(__file__).parents[1]
 FIXTURE_RUN = ROOT / "tests/fixtures/run-v3"

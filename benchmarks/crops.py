@@ -19,8 +19,8 @@ import zarr
 from common import frames_of, report
 
 import f2f
-from f2f.pipeline.detector.backbone import Backbone
-from f2f.pipeline.detector.weights import Weights
+from f2f.pipeline.detectors.loading import stored_detector
+from f2f.pipeline.detectors.mask_rcnn.backbone import ResNetFPN
 from f2f.storage.store import Crop
 
 FRAMES, SIDE, THREADS, ROUNDS = 7, 48, 2, 3
@@ -52,7 +52,7 @@ def float16_readers(features: np.ndarray, folder: Path) -> dict:
 
 def main(store: Path, video: Path, frames: int = 24) -> None:
     opened, clip, random = f2f.FeatureStore.open(store), video.stem, np.random.default_rng(0)
-    backbone = Backbone(Weights.of_store(opened.header), torch.float32)
+    backbone = ResNetFPN(stored_detector(opened.header).weights, torch.float32)
     decoded = zip(range(frames), frames_of(video, opened.frames(clip)[1]))
     features = np.stack([backbone(frame)[2][0].half().cpu().numpy() for _, (_, frame) in decoded])
     limits = (len(features) - FRAMES + 1, features.shape[2] - SIDE + 1, features.shape[3] - SIDE + 1)

@@ -11,17 +11,17 @@ from common import frames_of, report
 from PIL import Image
 
 import f2f
+from f2f.core import hardware
+from f2f.core.allocator import keep_freed_memory
+from f2f.core.files import Folder
 from f2f.pipeline.calibration.span_check import SpanCoding
 from f2f.pipeline.extraction.encoder import Encoder
-from f2f.pipeline.runtime import hardware
 from f2f.pipeline.sources.sizes import resized
 from f2f.pipeline.sources.stills import read_image
-from f2f.storage.files import Folder
 from f2f.storage.records import Block
 from f2f.storage.writer import write_block
 from f2f.trainer.sampling import Sampler
-from f2f.trainer.settings import LEVEL_NAMES, resolve
-from f2f.trainer.split import Stretch
+from f2f.trainer.settings import resolve
 
 SIZE, FRAMES = (1024, 2048), 7
 
@@ -32,7 +32,7 @@ def timed(work):
 
 
 def main(store: Path, video: Path) -> None:
-    hardware.keep_freed_memory()
+    keep_freed_memory()
     torch.set_num_threads(1)
     opened = f2f.FeatureStore.open(store)
     encoder, calibration = Encoder(opened.header), opened.manifest.calibration
@@ -46,9 +46,8 @@ def main(store: Path, video: Path) -> None:
         (setting, arrays), computing = timed(lambda: encoder.block(iter(frames), FRAMES, SIZE, coding))
         scratch = replace(opened.header, files=Folder(folder))
         _, compressing = timed(lambda: write_block(scratch, "clip", SIZE, 0, Block(setting=setting), arrays))
-    own, codes = resolve(None, None, {}, LEVEL_NAMES).p2, opened.manifest.calibration.model_codes
-    whole = [Stretch(clip, 0, len(opened.frames(clip))) for clip in opened.clips]
-    sampler = Sampler(opened, whole, 2, own, codes=codes, steps=own.unroll, device=hardware.device().type)
+    own, codes = resolve(opened.manifest.pyramid)[0].level(2), opened.manifest.calibration.model_codes
+    sampler = Sampler(opened, opened.shots(), 2, own, codes=codes, steps=own.unroll, device=hardware.device().type)
     _, loading = timed(lambda: list(map(sampler.batch, range(50))))
     report(
         decode_png_seconds_a_frame=decoding / FRAMES,

@@ -14,24 +14,24 @@ from common import report
 from scipy import ndimage
 
 import f2f
+from f2f.core.matching import MIN_AREA
+from f2f.evaluation.metrics import coverage
 from f2f.heads.base import Cells
 from f2f.heads.dense_mrf import field
-from f2f.heads.driver import svm_examples
 from f2f.heads.examples import Examples
 from f2f.heads.files import load_head
+from f2f.heads.training import svm_examples
 from f2f.heads.tree_cut import svm, tree
-from f2f.heads.tree_cut.head import boundaries, neighbours
 from f2f.heads.tree_cut.terms import Terms
-from f2f.labels.windows import open_labels
-from f2f.metrics import coverage
-from f2f.pipeline.detector.backbone import Backbone
-from f2f.pipeline.detector.scoring import MIN_AREA
-from f2f.pipeline.detector.weights import Weights
+from f2f.heads.tree_cut.tree_cut_head import boundaries, neighbours
+from f2f.labels.formats import open_labels
+from f2f.pipeline.detectors.loading import stored_detector
+from f2f.pipeline.detectors.mask_rcnn.backbone import ResNetFPN
 from f2f.pipeline.sources.stills import read_image
 
 store, labels = f2f.FeatureStore.open(sys.argv[1]), open_labels(sys.argv[4])
 cut, mrf = (load_head(Path(path), store.manifest) for path in sys.argv[2:4])
-backbone = Backbone(Weights.of_store(store.header), torch.float32, store.header.basis)
+backbone = ResNetFPN(stored_detector(store.header).weights, torch.float32, store.header.basis)
 images = labels.images(sys.argv[5] if len(sys.argv) > 5 else "val")[:100]
 frames = [(backbone(read_image(image), cut.codes), file.read()) for image, file in images]
 seen = {head: [head.cells(pyramid, true.size) for pyramid, true in frames] for head in (cut, mrf)}
@@ -53,19 +53,21 @@ def row(name: str, head, segment) -> None:
 
 
 def components(cells: Cells, _) -> np.ndarray:
-    return ndimage.label(cells.chances[0] < 0.5)[0]
+    return ndimage.label(cells.probabilities[0] < 0.5)[0]
 
 
 def biased(cells: Cells, true) -> np.ndarray:
     """The true outlines are forced into the tree, as the strongest boundaries."""
     ids = torch.from_numpy(true_ids(true))
-    terms = Terms.of(tree.build(np.where(neighbours(ids) != ids, 1, boundaries(cells).clip(max=0.75))), cells.chances)
+    terms = Terms.of(
+        tree.build(np.where(neighbours(ids) != ids, 1, boundaries(cells).clip(max=0.75))), cells.probabilities
+    )
     return terms.ids(terms.best(cut.weights.numpy(force=True)))
 
 
 def surrogate(cells: Cells, true) -> np.ndarray:
-    terms, ids = Terms.of(tree.build(boundaries(cells)), cells.chances), true_ids(true)
-    shares = np.stack([ids == 0] + [ids > 0] * (len(cells.chances) - 1)) * 1.0
+    terms, ids = Terms.of(tree.build(boundaries(cells)), cells.probabilities), true_ids(true)
+    shares = np.stack([ids == 0] + [ids > 0] * (len(cells.probabilities) - 1)) * 1.0
     return terms.ids(svm.Example(terms, ids, shares, "coverage").surrogate)
 
 

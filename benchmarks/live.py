@@ -16,10 +16,11 @@ from PIL import Image
 from torchvision.models.detection.image_list import ImageList
 
 import f2f
-from f2f.pipeline.runtime import hardware
-from f2f.showcase.dataset import write_video
-from f2f.showcase.render import render
-from f2f.showcase.world import make_street
+from f2f.core import hardware
+from f2f.core.allocator import keep_freed_memory
+from f2f.synthetic.dataset import write_video
+from f2f.synthetic.render import render
+from f2f.synthetic.world import make_street
 from f2f.trainer.models.paper import PaperModel
 
 
@@ -52,7 +53,7 @@ def extra_megabytes(work: Callable[[], object]) -> float:
 class Scene:
     def __init__(self, forecaster: f2f.Forecaster, pictures: list[np.ndarray], size: tuple[int, int]) -> None:
         self.frames = [np.asarray(Image.fromarray(picture).resize(size[::-1])).copy() for picture in pictures]
-        self.forecaster, self.stock = forecaster, forecaster.weights.model().to(hardware.device())
+        self.forecaster, self.stock = forecaster, forecaster.detector.weights.model().to(hardware.device())
         self.seen = [forecaster.observe(frame) for frame in self.frames[:4]]
         self.images, _ = self.stock.transform(stock_input(self.stock, self.frames[3]))
         self.features = self.stock.backbone(self.images.tensors)
@@ -78,10 +79,12 @@ class Scene:
 
         for _ in range(3):
             push()
-        links = [forecaster.link(seen[at + 1], seen[at]) for at in range(2)]
+        flows = [forecaster.backward_flows(seen[at + 1], seen[at]) for at in range(2)]
 
         def steps(count: int) -> object:
-            return list(forecaster.rollout(seen, range(1, count + 1), [*links, forecaster.link(seen[3], seen[2])]))
+            return list(
+                forecaster.rollout(seen, range(1, count + 1), [*flows, forecaster.backward_flows(seen[3], seen[2])])
+            )
 
         return {
             "head, torchvision's, s": seconds(self.stock_head, 1),
@@ -125,7 +128,7 @@ def main(run: Path = FIXTURE_RUN, detector: Path | None = None, video: Path | No
             "head at 1024x2048, torchvision's, MB": extra_megabytes(large.stock_head),
             "head at 1024x2048, ours, MB": extra_megabytes(large.our_head),
         }
-        hardware.keep_freed_memory()
+        keep_freed_memory()
         for (height, width), scene in scenes.items():
             figures |= {f"{height}x{width}: {name}": value for name, value in scene.timings().items()}
     report(**figures)

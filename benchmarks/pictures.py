@@ -7,10 +7,10 @@ from common import ROOT
 from PIL import Image
 
 import f2f
-from f2f.pipeline.detector.instances import Instance, Instances, regions
-from f2f.prediction.drawing import captioned, outlined, tinted
-from f2f.showcase.render import render
-from f2f.showcase.world import make_street
+from f2f.core.instances import Instance, Instances, regions
+from f2f.inference.drawing import captioned, outlined, tinted
+from f2f.synthetic.render import render
+from f2f.synthetic.world import make_street
 
 SIZE = (192, 384)
 run, *heads = sys.argv[1:]

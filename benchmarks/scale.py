@@ -9,10 +9,10 @@ import typer
 from common import f2f_command, frames_of, report
 
 import f2f
-from f2f.prediction.drawing import video_writer
-from f2f.showcase.dataset import write_video
+from f2f.core.records import to_json
+from f2f.inference.drawing import video_writer
 from f2f.storage import layout
-from f2f.storage.records import to_json
+from f2f.synthetic.dataset import write_video
 
 SMALL_STORE = Path(__file__).parents[1] / "tests/fixtures/store-v1"
 CLIPS = 30_000

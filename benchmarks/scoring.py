@@ -9,10 +9,10 @@ import numpy as np
 from common import ROOT, cityscapes_ap, report
 from PIL import Image
 
+from f2f.core.instances import Instance, Instances
 from f2f.labels.cityscapes import IdMap
-from f2f.pipeline.detector.instances import Instance, Instances
-from f2f.showcase.render import render
-from f2f.showcase.world import make_street
+from f2f.synthetic.render import render
+from f2f.synthetic.world import make_street
 
 sys.path.append(str(ROOT / "tests"))
 from official import official_scores, write_predictions

@@ -14,14 +14,14 @@ import typer
 from common import frames_of, report
 
 import f2f
-from f2f.pipeline.detector.backbone import Backbone
-from f2f.pipeline.detector.weights import Weights
-from f2f.pipeline.runtime import hardware
-from f2f.trainer.journal import entries
-from f2f.trainer.models import build_model
+from f2f.core import hardware
+from f2f.core.allocator import keep_freed_memory
+from f2f.pipeline.detectors.mask_rcnn.backbone import ResNetFPN
+from f2f.pipeline.detectors.mask_rcnn.weights import Weights
+from f2f.trainer.level_model import Batch
+from f2f.trainer.logger import entries
 from f2f.trainer.objective import make_optimiser, rollout_loss
 from f2f.trainer.run import Run
-from f2f.trainer.sampling import Batch
 
 LEVEL = 2
 
@@ -54,8 +54,8 @@ def on_the_fly(run: Run, video: Path, *, whole_frames: bool, steps: int) -> floa
     features, as most of the network's context is cut away.
     """
     header, own = run.header, run.record.settings.level(LEVEL)
-    backbone = Backbone(Weights.of_store(header), hardware.fast_dtype(), header.basis)
-    model = build_model("motion", header.manifest, LEVEL).to(hardware.device(), memory_format=torch.channels_last)
+    backbone = ResNetFPN(Weights.of_store(header), hardware.fast_dtype(), header.basis)
+    (model := run.new_model(LEVEL)).prepare_training()
     optimiser, frames = make_optimiser(model, own), [frame for _, frame in frames_of(video, 3)]
     pixels, cells = None if whole_frames else own.crop_pixels, own.crop_pixels >> LEVEL
     random, started = np.random.default_rng(0), time.perf_counter()
@@ -77,7 +77,7 @@ def on_the_fly(run: Run, video: Path, *, whole_frames: bool, steps: int) -> floa
 
 
 def main(store: Path, video: Path, minutes: float = 0.6) -> None:
-    hardware.keep_freed_memory()
+    keep_freed_memory()
     torch.set_num_threads(1)
     with tempfile.TemporaryDirectory() as name:
         one = trained(store, Path(name, "one"), "--levels", "p2,p3", "--workers", 1, "--minutes", minutes, cores=1)

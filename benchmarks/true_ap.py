@@ -9,12 +9,11 @@ from common import cityscapes_ap, report
 
 import f2f
 from f2f.labels.cityscapes import find_gt_fine
-from f2f.pipeline.detector.backbone import Backbone
-from f2f.pipeline.detector.head import Head
-from f2f.pipeline.detector.weights import Weights
+from f2f.pipeline.detectors.loading import stored_detector
+from f2f.pipeline.detectors.mask_rcnn.backbone import ResNetFPN
+from f2f.pipeline.detectors.mask_rcnn.head import MaskRCNNHead
 from f2f.pipeline.sources.cityscapes import ANNOTATED
 from f2f.pipeline.sources.stills import read_image
-from f2f.storage.layout import LEVELS
 
 
 def main(demo: Path) -> None:
@@ -22,11 +21,11 @@ def main(demo: Path) -> None:
     with tempfile.TemporaryDirectory() as folder:
         f2f.extract(demo / "world", folder, like=demo / "store.zarr", split="val", workers=1)
         store = f2f.FeatureStore.open(folder)
-        weights = Weights.of_store(store.header)
-        backbone, head = Backbone(weights, torch.float32), Head(weights)
+        weights = stored_detector(store.header).weights
+        backbone, head = ResNetFPN(weights, torch.float32), MaskRCNNHead(weights)
         for clip, (image, labels) in zip(store.clips, find_gt_fine(demo / "world").images("val"), strict=True):
             frame = read_image(image)
-            stored = {level: store.read(clip, ANNOTATED, level)[None] for level in LEVELS}
+            stored = {level: store.read(clip, ANNOTATED, level)[None] for level in store.manifest.pyramid.levels}
             for name, pyramid in zip(matches, (backbone(frame), stored)):
                 matches[name].append((labels.read(), head(pyramid, frame.shape[:2])))
         ratio = f2f.store.info(folder).ratio

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Self
 
 import numpy as np
 
+from f2f.core.errors import DamagedError, F2FError
+from f2f.core.files import PathLike, open_files
+from f2f.core.records import parse
+from f2f.core.windows import FrameRange
 from f2f.storage import layout
 from f2f.storage.arrays import clip_array
-from f2f.storage.errors import DamagedError, F2FError
-from f2f.storage.files import open_files
 from f2f.storage.header import Header
-from f2f.storage.records import Clip, parse
+from f2f.storage.records import Clip
 
 REPAIR = "Run `f2f extract` on its source again to repair it; `f2f store verify` lists all damage."
 
@@ -28,7 +29,7 @@ class Catalog:
         self._records: dict[str, Clip | None] = dict.fromkeys(sorted(names))
 
     @classmethod
-    def open(cls, location: str | os.PathLike[str]) -> Self:
+    def open(cls, location: PathLike) -> Self:
         """Open the store in a folder or at an `s3://` URL, for reading."""
         return cls(Header.open(open_files(location)))
 
@@ -40,6 +41,11 @@ class Catalog:
     def frames(self, clip: str) -> list[int]:
         """The stored frames' indices in the clip's source, counted from zero."""
         return list(self.record(clip).frames)
+
+    def shots(self, clips: Iterable[str] | None = None) -> list[FrameRange]:
+        """The runs of stored frames between scene cuts, of some clips or of all."""
+        names = self.clips if clips is None else clips
+        return [FrameRange(name, shot.start, shot.stop) for name in names for shot in self.record(name).shots]
 
     def record(self, clip: str) -> Clip:
         if clip not in self._records:

@@ -11,12 +11,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from f2f.storage.errors import F2FError
-from f2f.storage.layout import LEVELS, TILE, ZERO
+from f2f.core.errors import F2FError
+from f2f.storage.layout import TILE, ZERO
+from f2f.storage.pyramid import for_level
 
 _TILT = 0.4
 """A coefficient's step is 1 + _TILT * (its vertical + horizontal frequency) times the level's."""
-_LEVEL_STEP = dict(zip(LEVELS, (1.0, 0.75, 0.5, 0.5)))
+_LEVEL_STEP = {2: 1.0, 3: 0.75, 4: 0.5}
 """A cell of a coarse level weighs more with the head, and there are few of them."""
 _BACKGROUND = 4
 """Away from objects, only every fourth integer is used."""
@@ -36,31 +37,36 @@ class RangeError(F2FError):
 
 def patterns(level: int) -> Tensor:
     """What one unit of each coefficient adds to a tile at a step of 1: float32 (16 coefficients, 16 cells)."""
-    return (_patterns * _steps * _LEVEL_STEP[level]).float()
+    return (_patterns * _steps * for_level(_LEVEL_STEP, level)).float()
 
 
-def quantise(codes: Tensor, level: int, step: float, near: Tensor | None = None) -> Tensor:
+def quantise(codes: Tensor, level: int, step: float, region: Tensor | None = None) -> Tensor:
     """Codes (count, height, width) to int16 (16, count, height / 4, width / 4), on the codes' device.
 
-    `near` (height, width) is true on and around objects. Without it, the whole frame gets the fine step.
+    `region` (height, width) is true on and around objects. Without it, the whole frame gets the fine step.
     """
     height, width = codes.shape[1:]
     tiles = F.pad(codes, (0, -width % TILE, 0, -height % TILE), mode="replicate")
     tiles = tiles.unflatten(1, (-1, TILE)).unflatten(3, (-1, TILE)).permute(2, 4, 0, 1, 3)
-    forward = (_patterns / (_steps * _LEVEL_STEP[level] * step)).to(codes)
+    forward = (_patterns / (_steps * for_level(_LEVEL_STEP, level) * step)).to(codes)
     exact = (forward @ tiles.reshape(TILE * TILE, -1)).view(-1, *tiles.shape[2:])
     if not max(abs(extreme) for extreme in exact.aminmax()) < _LARGEST:  # NaN fails the comparison too
         raise RangeError("Its features lie far outside the store's calibration. Extract it into a store of its own.")
     stride = torch.ones(1).to(codes)
-    if near is not None:
-        stride = _BACKGROUND - (_BACKGROUND - 1) * F.max_pool2d(near[None].to(codes), TILE, ceil_mode=True)
+    if region is not None:
+        stride = _BACKGROUND - (_BACKGROUND - 1) * F.max_pool2d(region[None].to(codes), TILE, ceil_mode=True)
     exact /= stride
     return exact.add_(exact.sign(), alpha=-_DEAD_ZONE).round_().mul_(stride).add_(ZERO).to(torch.int16)
 
 
 def finest_step(codes: Tensor, level: int) -> float:
     """One at which `quantise` can still hold these codes. No coefficient is larger than its tile's norm."""
-    return TILE * float(F.avg_pool2d(codes.square(), TILE, ceil_mode=True).max().sqrt()) / _LEVEL_STEP[level] / _LARGEST
+    return (
+        TILE
+        * float(F.avg_pool2d(codes.square(), TILE, ceil_mode=True).max().sqrt())
+        / for_level(_LEVEL_STEP, level)
+        / _LARGEST
+    )
 
 
 def dequantise(integers: Tensor, level: int, step: Tensor) -> Tensor:

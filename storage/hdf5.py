@@ -6,16 +6,15 @@ from pathlib import Path
 
 import h5py
 import numpy as np
-import torch
 
+from f2f.core.errors import DamagedError, F2FError
+from f2f.core.files import Files, holds_other_files, replacing
+from f2f.core.records import parse, sha256, to_json
 from f2f.storage import layout
 from f2f.storage.arrays import clip_arrays
 from f2f.storage.basis import Basis
-from f2f.storage.codec import patterns
-from f2f.storage.errors import DamagedError, F2FError
-from f2f.storage.files import Files, holds_other_files, replacing
-from f2f.storage.header import Header
-from f2f.storage.records import Clip, Manifest, parse, sha256, to_json
+from f2f.storage.header import Header, basis_arrays
+from f2f.storage.records import Clip, Manifest
 from f2f.storage.store import FeatureStore
 from f2f.storage.writer import begin_clip, commit_clip, sweep, write_block
 
@@ -24,13 +23,14 @@ _FILTERS = {"compression": "gzip", "compression_opts": 1, "shuffle": True, "flet
 
 def export_store(store: FeatureStore, path: Path, *, features: bool, advance: Callable[[int], None]) -> None:
     """Write the stored arrays and, with `features`, each level decoded to float16 as well."""
+    pyramid = store.manifest.pyramid
+    decoded = pyramid.levels if features else ()
     # HDF5 crashes when it cannot write a cached chunk as it closes, so on a full disk none may be cached.
     with replacing(path) as partial, partial.open("w+b") as raw, h5py.File(raw, "w", rdcc_nbytes=0) as file:
         file.attrs["f2f"] = to_json(store.manifest.sealed()).decode()
         file["detector"] = np.frombuffer(store.header.detector(), np.uint8)
-        for name, values in vars(store.header.basis).items():
-            file[f"{layout.BASIS}/{name}"] = values.numpy()
-        file[f"{layout.BASIS}/patterns"] = np.stack([patterns(level).numpy() for level in layout.LEVELS])
+        for name, values in basis_arrays(store.header.basis).items():
+            file[f"{layout.BASIS}/{name}"] = values
         file.create_group(layout.CLIPS)
         for name in store.clips:
             clip = store.record(name)
@@ -39,15 +39,15 @@ def export_store(store: FeatureStore, path: Path, *, features: bool, advance: Ca
             for array_name, array in clip_arrays(store.manifest, clip).items():
                 chunks = tuple(map(min, array.chunk, array.shape))
                 node.create_dataset(array_name, array.shape, array.dtype, chunks=chunks, **_FILTERS)
-            for level in layout.LEVELS if features else ():
-                shape = (store.manifest.channels, *layout.grid(clip.size, level))
+            for level in decoded:
+                shape = (pyramid.width(level), *pyramid.grid(clip.size, level))
                 node.create_dataset(
                     f"features/p{level}", (len(clip.frames), *shape), "float16", chunks=(1, 1, *shape[1:]), **_FILTERS
                 )
             for start, stop in _blocks(clip):
-                for array_name in layout.ARRAYS:
+                for array_name in store.manifest.arrays:
                     node[array_name][start:stop] = store.stored(name, array_name, start, stop)
-                for level in layout.LEVELS if features else ():
+                for level in decoded:
                     for at in range(start, stop):
                         node[f"features/p{level}"][at] = store.features(name, level, at, at + 1)[0].half().numpy()
                 advance(stop - start)
@@ -62,15 +62,15 @@ def import_store(path: Path, files: Files, advance: Callable[[int], None]) -> No
     """Make a store from an export, or finish making it. Clips that the store already has are left alone."""
     with _opened(path) as file:
         manifest = Manifest.unsealed(parse(file.attrs["f2f"], str(path)), str(path))
-        basis = Basis(*(torch.from_numpy(file[layout.BASIS][name][()]) for name in layout.BASIS_ARRAYS))
+        basis = b"".join(file[layout.BASIS][name][()].tobytes() for name in ("mean", "analysis", "synthesis"))
         detector = file["detector"][()].tobytes()
-        if (basis.digest, sha256(detector)) != (manifest.basis, manifest.detector_file):
+        if (sha256(basis), sha256(detector)) != (manifest.basis, manifest.detector_file):
             raise DamagedError("its basis or its detector fails its checksum")
         exists = Header.is_at(files)
         if Header.open(files).manifest != manifest if exists else holds_other_files(files, layout.BEFORE_ROOT):
             raise F2FError(f"{files.location} holds something other than the store in {path}. Import to a new folder.")
         with files.lock():
-            header = Header.create(files, manifest, basis, detector)
+            header = Header.create(files, manifest, Basis.from_bytes(manifest.pyramid, basis), detector)
             present, added = set(FeatureStore(header).clips), []
             for node in file[layout.CLIPS].values():
                 clip = Clip.unsealed(parse(node["record"][()], node.name), node.name)
@@ -87,9 +87,9 @@ def _import_clip(header: Header, clip: Clip, node: h5py.Group) -> Clip:
     blocks = {}
     for number, (start, stop) in enumerate(_blocks(clip)):
         setting = clip.blocks[number].setting
-        arrays = {name: node[name][start:stop] for name in layout.ARRAYS}
+        arrays = {name: node[name][start:stop] for name in header.manifest.arrays}
         if setting:
-            arrays |= {f"p{level}": arrays[f"p{level}"][:, :, : setting.codes] for level in layout.LEVELS}
+            arrays |= {name: arrays[name][:, :, : setting.codes] for name in header.manifest.pyramid.names}
         blocks[number] = write_block(header, clip.folder, clip.size, number, clip.blocks[number], arrays)
     return commit_clip(header, clip, blocks)
 

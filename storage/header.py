@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from f2f.storage import layout
-from f2f.storage.arrays import group
-from f2f.storage.errors import DamagedError, F2FError
-from f2f.storage.files import Files
-from f2f.storage.records import Manifest, parse, sha256, to_json
+from f2f.core.errors import DamagedError, F2FError
+from f2f.core.files import Files
+from f2f.core.records import parse, sha256
+from f2f.storage import layout, nodes
+from f2f.storage.records import Manifest
 
 if TYPE_CHECKING:
     from f2f.storage.basis import Basis
@@ -63,15 +63,15 @@ class Header:
 
     @cached_property
     def basis(self) -> Basis:
-        import torch  # here, so that listing and checking a store do not wait for it
+        from f2f.storage.basis import Basis  # here, so that listing a store does not wait for PyTorch
 
-        from f2f.storage.basis import Basis
-
-        for keys in ([f"{layout.BASIS}/{name}/c.0.0" for name in layout.BASIS_ARRAYS], [layout.BACKUP_BASIS]):
-            data, channels = b"".join(self.files.read(key) or b"" for key in keys), self.manifest.channels
+        shape = self.manifest.pyramid
+        chunk = "c.0.0" if shape.shared else "c.0.0.0"
+        chunks = [f"{layout.BASIS}/{key}" for key in ("mean/c.0.0", f"analysis/{chunk}", f"synthesis/{chunk}")]
+        for keys in (chunks, [layout.BACKUP_BASIS]):
+            data = b"".join(self.files.read(key) or b"" for key in keys)
             if sha256(data) == self.manifest.basis:
-                rows = np.split(np.frombuffer(data, "<f4").reshape(-1, channels), [-2 * channels, -channels])
-                return Basis(*map(torch.tensor, rows))
+                return Basis.from_bytes(shape, data)
         raise DamagedError(f"{self.files.location}/{layout.BASIS} is missing or altered. {_RESTORE}")
 
     def detector(self) -> bytes:
@@ -96,27 +96,18 @@ def _manifest(root: bytes | None, location: str) -> Manifest:
 
 def shared_files(manifest: Manifest, basis: Basis) -> dict[str, bytes]:
     """By key, in the order of writing: the group of clips, the basis, the tiles' patterns, the backup and the root."""
-    import torch
+    files = dict.fromkeys([f"{layout.BASIS}/zarr.json", f"{layout.CLIPS}/zarr.json"], nodes.group())
+    for name, values in basis_arrays(basis).items():
+        made = nodes.array(data=values, chunks=values.shape, compressors=None, fill_value=np.nan)
+        files |= {f"{layout.BASIS}/{name}/{key}": data for key, data in made.items()}
+    root = nodes.group(f2f=manifest.sealed())
+    if manifest.version > 1:
+        files |= {layout.BACKUP_BASIS: basis.to_bytes(), layout.BACKUP_ROOT: root}
+    return files | {layout.ROOT: root}
 
+
+def basis_arrays(basis: Basis) -> dict[str, np.ndarray]:
+    """With the tiles' patterns, which other readers need to decode a store."""
     from f2f.storage.codec import patterns
 
-    nodes = {f"{layout.BASIS}/zarr.json": group(), f"{layout.CLIPS}/zarr.json": group()}
-    for name, values in (vars(basis) | {"patterns": torch.stack([patterns(level) for level in layout.LEVELS])}).items():
-        nodes[f"{layout.BASIS}/{name}/c" + ".0" * values.ndim] = values.numpy().tobytes()
-        nodes[f"{layout.BASIS}/{name}/zarr.json"] = to_json(
-            {
-                "zarr_format": 3,
-                "node_type": "array",
-                "shape": values.shape,
-                "data_type": "float32",
-                "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": values.shape}},
-                "chunk_key_encoding": {"name": "default", "configuration": {"separator": "."}},
-                "fill_value": "NaN",
-                "codecs": [{"name": "bytes", "configuration": {"endian": "little"}}],
-            }
-        )
-    root = group(f2f=manifest.sealed())
-    if manifest.version > 1:
-        nodes[layout.BACKUP_BASIS] = b"".join(values.numpy().tobytes() for values in vars(basis).values())
-        nodes[layout.BACKUP_ROOT] = root
-    return nodes | {layout.ROOT: root}
+    return basis.arrays | {"patterns": np.stack([patterns(level).numpy() for level in basis.shape.levels])}

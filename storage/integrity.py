@@ -4,17 +4,19 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 
+from f2f.core.errors import DamagedError
+from f2f.core.records import parse, sha256
 from f2f.storage import layout
 from f2f.storage.arrays import clip_metadata, shard_keys
 from f2f.storage.catalog import Catalog
-from f2f.storage.errors import DamagedError
 from f2f.storage.header import Header, shared_files
-from f2f.storage.records import Block, Clip, folder_stem, parse, sha256
+from f2f.storage.nodes import same_file
+from f2f.storage.records import Block, Clip, folder_stem
 
 
 @dataclass(frozen=True)
 class Damage:
-    """One fault. `level` is `p2` to `p5` or `objectness`, and `block` counts runs of eight stored frames."""
+    """One fault. `level` names an array, as `p2` or `objectness`, and `block` counts runs of eight stored frames."""
 
     file: str
     problem: str
@@ -33,13 +35,13 @@ def check_header(header: Header) -> Iterator[Damage]:
     except DamagedError:
         yield Damage(layout.DETECTOR, "is missing or altered")
     try:
-        nodes = shared_files(header.manifest, header.basis)
+        files = shared_files(header.manifest, header.basis)
     except DamagedError:
         yield Damage(layout.BASIS, "is missing or altered")
     else:
         if header.manifest.version == 1:  # its root has no backup to be compared with, and has passed its checksum
-            del nodes[layout.ROOT]
-        yield from _check_files(header, nodes)
+            del files[layout.ROOT]
+        yield from _check_files(header, files)
 
 
 def repair_header(header: Header, detector: Callable[[], bytes] | None) -> Header:
@@ -54,9 +56,9 @@ def repair_header(header: Header, detector: Callable[[], bytes] | None) -> Heade
             raise
         header.files.write(layout.DETECTOR, data)
     manifest = header.manifest.model_copy(update={"version": layout.FORMAT_VERSION})
-    nodes = shared_files(manifest, header.basis)
-    for damage in _check_files(header, nodes):
-        header.files.write(damage.file, nodes[damage.file])
+    files = shared_files(manifest, header.basis)
+    for damage in _check_files(header, files):
+        header.files.write(damage.file, files[damage.file])
     return Header(header.files, manifest)
 
 
@@ -95,5 +97,5 @@ def check_unfinished(catalog: Catalog) -> Iterator[Damage]:
 
 def _check_files(header: Header, expected: Mapping[str, bytes], clip: str | None = None) -> Iterator[Damage]:
     for key, data in expected.items():
-        if header.files.read(key) != data:
+        if not same_file(key, header.files.read(key), data):
             yield Damage(key, "is missing or altered", clip)

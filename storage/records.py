@@ -1,69 +1,21 @@
-"""What a store says about itself and about each clip. Every record carries a checksum of its own content."""
+"""What a store says about itself and about each clip."""
 
 from __future__ import annotations
 
-import hashlib
-import json
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise, starmap
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, Field, model_serializer, model_validator
 
+from f2f.core.records import Record, added, sha256, to_json
 from f2f.storage import layout
-from f2f.storage.errors import DamagedError, F2FError
+from f2f.storage.pyramid import PyramidShape
 
 Codec = Literal["auto", "float16"]
 Quality = Literal["small", "standard", "high"]
-
-
-def added() -> Any:
-    """A field that an earlier format lacks. While None it is not written, so that format's records stay the same."""
-    return Field(default=None, exclude_if=lambda value: value is None)
-
-
-def sha256(data: bytes | str) -> str:
-    return hashlib.sha256(data.encode(errors="surrogateescape") if isinstance(data, str) else data).hexdigest()
-
-
-def to_json(content: object) -> bytes:
-    return json.dumps(content, sort_keys=True, separators=(",", ":")).encode()
-
-
-def parse(data: bytes | str | None, where: str) -> dict[str, Any]:
-    """A JSON object that f2f wrote."""
-    try:
-        content = json.loads(data or b"")
-    except ValueError:
-        content = None
-    if not isinstance(content, dict):
-        raise DamagedError(f"{where} is missing or is not JSON")
-    return content
-
-
-class Record(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
-    def sealed(self) -> dict[str, Any]:
-        content = self.model_dump(mode="json")
-        return content | {"checksum": sha256(to_json(content))}
-
-    @classmethod
-    def unsealed(cls, sealed: dict[str, Any], where: str) -> Self:
-        """A record with a `version` field refuses versions past that field's default, before it checks anything."""
-        field, version = cls.model_fields.get("version"), sealed.get("version")
-        if field and isinstance(version, int) and version > field.default:
-            raise F2FError(
-                f"{where} has format version {version}, and this f2f reads up to {field.default}. Upgrade f2f."
-            )
-        content = {name: value for name, value in sealed.items() if name != "checksum"}
-        if sealed.get("checksum") != sha256(to_json(content)):
-            raise DamagedError(f"{where} fails its checksum")
-        try:
-            return cls.model_validate(content)
-        except ValidationError as error:
-            raise DamagedError(f"{where} is not a valid record ({error.errors()[0]['msg']})") from error
+Resizing = Literal["torchvision", "detectron2"]
 
 
 class Sampling(Record):
@@ -74,12 +26,12 @@ class Sampling(Record):
     max_size: int = 2048
     input_size: tuple[int, int] | None = added()
     """The shorter side that frames are scaled to, and the most for the longer one. None keeps their own size."""
-    resizing: Literal["torchvision", "detectron2"] | None = added()
+    resizing: Resizing | None = added()
     """Whose rounding and filter that scaling follows."""
 
 
 class Setting(Record):
-    """How a block is coded: how many leading codes it keeps, and the step they are rounded to."""
+    """How a block is coded: how many leading codes it keeps, and the quantiser's step."""
 
     codes: int = Field(ge=1)
     step: float = Field(gt=0)
@@ -122,11 +74,29 @@ class Manifest(Record):
     """A hash of the weights' values and the preprocessing."""
     detector_file: str
     basis: str
+    family: str = "mask_rcnn"
+    """The detector's."""
+    pyramid: PyramidShape
     channels: int = Field(ge=1)
+    """Of the widest level."""
     sampling: Sampling
     codec: Codec
     quality: Quality
     calibration: Calibration
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_format_1(cls, fields: Any) -> Any:
+        return fields if "pyramid" in fields else fields | {"pyramid": PyramidShape.fpn(fields.get("channels", 0))}
+
+    @model_serializer(mode="wrap")
+    def _write_format_1(self, dump: Callable[[Self], dict[str, Any]]) -> dict[str, Any]:
+        return {key: value for key, value in dump(self).items() if self.version > 1 or key not in ("family", "pyramid")}
+
+    @property
+    def arrays(self) -> tuple[str, ...]:
+        """The names of each clip's arrays."""
+        return (*self.pyramid.names, layout.OBJECTNESS)
 
 
 class Shard(Record):
@@ -137,7 +107,7 @@ class Shard(Record):
 class Block(Record):
     setting: Setting | None
     shards: dict[str, Shard] = Field(default_factory=dict)
-    """By array: `p2` to `p5` and `objectness`."""
+    """By array: each level's, and `objectness`."""
     cuts: tuple[int, ...] | None = added()
     """Those of its frames that start a new shot. None if they were not looked for."""
     agreement: Agreement | None = added()

@@ -2,6 +2,7 @@
 
 zarr-python reads a lost shard as zeros and is slow on small chunks, and TensorStore aborts in a forked DataLoader
 worker. So the few bytes of framing around the compressed chunks are handled here, and tested against both.
+`benchmarks/shards.py` measures what that gains.
 """
 
 from __future__ import annotations
@@ -10,20 +11,20 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import lru_cache
 
 import google_crc32c
 import numpy as np
 from numcodecs import blosc
 
-from f2f.storage.errors import DamagedError
-from f2f.storage.files import Files
+from f2f.core.errors import DamagedError
+from f2f.core.files import Files
+from f2f.storage import nodes
 
 blosc.use_threads = False  # its own threads order a chunk's parts differently from run to run
 
 _EFFORT = 3
 _ABSENT = 2**64 - 1
-_CHECKED = [{"name": "bytes", "configuration": {"endian": "little"}}, {"name": "crc32c"}]
 
 
 @dataclass(frozen=True)
@@ -44,29 +45,6 @@ class ShardedArray:
 
     def key(self, shard: int) -> str:
         return f"c.{shard}" + ".0" * (len(self.shape) - 1)
-
-    def metadata(self) -> dict[str, Any]:
-        """The content of the array's `zarr.json`."""
-        width = np.dtype(self.dtype).itemsize
-        compression = {"cname": "zstd", "clevel": _EFFORT, "shuffle": "shuffle", "typesize": width, "blocksize": 0}
-        sharding = {
-            "chunk_shape": self.chunk,
-            "codecs": [_CHECKED[0], {"name": "blosc", "configuration": compression}, _CHECKED[1]],
-            "index_codecs": _CHECKED,
-            "index_location": "end",
-        }
-        shard = [count * side for count, side in zip(self.chunks, self.chunk)]
-        return {
-            "zarr_format": 3,
-            "node_type": "array",
-            "shape": self.shape,
-            "data_type": self.dtype,
-            "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": shard}},
-            "chunk_key_encoding": {"name": "default", "configuration": {"separator": "."}},
-            "fill_value": self.fill,
-            "codecs": [{"name": "sharding_indexed", "configuration": sharding}],
-            "dimension_names": self.axes,
-        }
 
     def encode(self, values: np.ndarray) -> bytes:
         """One shard. `values` may stop short on any axis; readers get the fill value beyond it."""
@@ -95,6 +73,22 @@ class ShardedArray:
             blosc.decompress(_opened(data, length, key), chunk)
             _, inside, outside = zip(*parts)
             out[outside] = chunk[inside]
+
+
+@lru_cache(4096)
+def metadata(array: ShardedArray) -> bytes:
+    """Its `zarr.json`."""
+    from zarr.codecs import BloscCodec, Crc32cCodec
+
+    return nodes.array(
+        shape=array.shape,
+        dtype=array.dtype,
+        chunks=array.chunk,
+        shards=tuple(count * side for count, side in zip(array.chunks, array.chunk)),
+        compressors=[BloscCodec(cname="zstd", clevel=_EFFORT, shuffle="shuffle"), Crc32cCodec()],
+        fill_value=array.fill,
+        dimension_names=array.axes,
+    )[nodes.METADATA]
 
 
 def _read_all(files: Files, key: str, ranges: Sequence[Sequence[int]]) -> Iterator[bytes]:

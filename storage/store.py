@@ -10,11 +10,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from f2f.core.errors import F2FError
+from f2f.core.windows import FrameRange
 from f2f.storage import layout
 from f2f.storage.catalog import Catalog
 from f2f.storage.codec import dequantise
-from f2f.storage.dataset import Windows
-from f2f.storage.errors import F2FError
+from f2f.storage.dataset import WindowDataset
 
 
 class Crop(NamedTuple):
@@ -33,22 +34,31 @@ class FeatureStore(Catalog):
     """
 
     def read(self, clip: str, frame: int, level: int) -> Tensor:
-        """The float32 features (channels, height, width) of one of `frames(clip)`, at level 2 to 5."""
+        """The float32 features (channels, height, width) of one of `frames(clip)`, at a level such as 3 for P3."""
         position = self._position(clip, frame)
         return self.features(clip, level, position, position + 1)[0]
 
     def objectness(self, clip: str, frame: int) -> Tensor:
-        """How likely each cell of P3's grid is to lie in an object's box: float32 (height, width), from 0 to 1."""
+        """How likely each cell of 8x8 pixels is to lie in an object's box: float32 (height, width), from 0 to 1."""
         position = self._position(clip, frame)
         return torch.from_numpy(self.stored(clip, layout.OBJECTNESS, position, position + 1)[0]) / 255
 
-    def windows(self, length: int = 5, levels: Sequence[int] = layout.LEVELS, codes: int | None = None) -> Windows:
+    def windows(self, length: int = 5, levels: Sequence[int] | None = None, codes: int | None = None) -> WindowDataset:
         """A `torch.utils.data.Dataset` of every run of `length` stored frames within one shot.
 
         An item maps `"p2"` and so on to float32 (length, channels, height, width), or to the first `codes` codes
         if that is given, and holds `"clip"` and `"frames"` too.
         """
-        return Windows(self, length, levels, codes)
+        return WindowDataset(self, length, levels or self.manifest.pyramid.levels, codes)
+
+    def window(
+        self, frames: FrameRange, level: int, codes: int | None, crop: Crop | None = None, device: str = "cpu"
+    ) -> Tensor:
+        """The first `codes` codes of some frames or, with None, their features."""
+        clip, start, stop = frames
+        if codes:
+            return self.codes(clip, level, start, stop, codes, crop, device)
+        return self.features(clip, level, start, stop, crop, device)
 
     def features(
         self, clip: str, level: int, start: int, stop: int, crop: Crop | None = None, device: str = "cpu"
@@ -57,7 +67,7 @@ class FeatureStore(Catalog):
         if self.manifest.calibration.setting:
             return self.header.basis.decode(self.codes(clip, level, start, stop, None, crop, device), level)
         top, left, height, width = self._crop(clip, level, crop)
-        region = (range(self.manifest.channels), range(top, top + height), range(left, left + width))
+        region = (range(self.manifest.pyramid.width(level)), range(top, top + height), range(left, left + width))
         return _moved(self.stored(clip, f"p{level}", start, stop, region), device).float()
 
     def codes(
@@ -76,7 +86,7 @@ class FeatureStore(Catalog):
         top, left, height, width = self._crop(clip, level, crop)
         tile = layout.TILE
         rows, columns = (range(low // tile, -(-(low + size) // tile)) for low, size in ((top, height), (left, width)))
-        region = (range(tile * tile), range(count or self.manifest.channels), rows, columns)
+        region = (range(tile * tile), range(self.manifest.pyramid.width(level, count)), rows, columns)
         integers = _moved(self.stored(clip, f"p{level}", start, stop, region), device)
         blocks = self.record(clip).blocks
         settings = [blocks[position // layout.BLOCK_FRAMES].setting for position in range(start, stop)]
@@ -91,9 +101,10 @@ class FeatureStore(Catalog):
         return position
 
     def _crop(self, clip: str, level: int, crop: Crop | None) -> Crop:
-        if level not in layout.LEVELS:
-            raise F2FError(f"There is no level {level!r}. The levels are 2, 3, 4 and 5.")
-        return crop or Crop(0, 0, *layout.grid(self.record(clip).size, level))
+        shape = self.manifest.pyramid
+        if level not in shape.levels:
+            raise F2FError(f"There is no level {level!r}. The levels are {', '.join(map(str, shape.levels))}.")
+        return crop or Crop(0, 0, *shape.grid(self.record(clip).size, level))
 
 
 def _moved(stored: np.ndarray, device: str) -> Tensor:

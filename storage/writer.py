@@ -9,12 +9,13 @@ from contextlib import suppress
 
 import numpy as np
 
+from f2f.core.errors import DamagedError
+from f2f.core.files import PARTIAL
+from f2f.core.records import Record, parse, sha256, to_json
 from f2f.storage import layout
 from f2f.storage.arrays import clip_array, clip_metadata
-from f2f.storage.errors import DamagedError
-from f2f.storage.files import PARTIAL
 from f2f.storage.header import Header
-from f2f.storage.records import Block, Clip, Record, Shard, folder_stem, parse, sha256, to_json
+from f2f.storage.records import Block, Clip, Shard, folder_stem
 
 _RECEIPTS = "unfinished"
 

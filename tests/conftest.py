@@ -4,7 +4,7 @@ import pytest
 from support import DETECTOR, SIZE
 
 import f2f
-from f2f.showcase.dataset import World, write_video, write_world
+from f2f.synthetic.dataset import World, write_video, write_world
 
 
 @pytest.fixture(scope="session")

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -17,8 +18,9 @@ import psutil
 import pytest
 import torch
 
-from f2f.showcase.render import render
-from f2f.showcase.world import make_street
+from f2f.storage.pyramid import PyramidShape
+from f2f.synthetic.render import render
+from f2f.synthetic.world import make_street
 
 ROOT = Path(__file__).parents[1]
 FIXTURES = ROOT / "tests" / "fixtures"
@@ -26,6 +28,8 @@ DETECTOR = FIXTURES / "store-v1" / "detector.safetensors"
 RUN = FIXTURES / "run-v3"
 SHARED = ROOT.parent / "shared"
 SIZE = (128, 256)
+FPN = PyramidShape.fpn(32)
+LEVELS = FPN.levels
 F2F = [sys.executable, "-m", "f2f"]
 
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="needs the real clips and detector in ../shared")
@@ -152,3 +156,17 @@ def drive(seed, frames, rate=17):
 def write_cut(path, lengths):
     """A video of several shots, each of another street and of so many frames."""
     return write_frames(path, [frame for seed, length in enumerate(lengths) for frame in drive(seed, length)], rate=17)
+
+
+def examples(page, language="python"):
+    """The code blocks of a page of the docs."""
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+
+
+def install(monkeypatch, folder, group, entry_point):
+    """As pip would install a package in `folder`, for this process and its children."""
+    (described := folder / "plugin-1.dist-info").mkdir()
+    (described / "METADATA").write_text("Metadata-Version: 2.1\nName: plugin\nVersion: 1\n")
+    (described / "entry_points.txt").write_text(f"[{group}]\n{entry_point}\n")
+    monkeypatch.syspath_prepend(folder)
+    monkeypatch.setenv("PYTHONPATH", f"{folder}:{ROOT / 'tests'}", prepend=":")

@@ -6,33 +6,45 @@ from collections import Counter
 import numpy as np
 import pytest
 import torch
-from support import DETECTOR, FIXTURES, SHARED, SIZE, cli_json, drive, needs_shared, read_frames, tree, write_frames
+from support import (
+    DETECTOR,
+    FIXTURES,
+    LEVELS,
+    SHARED,
+    SIZE,
+    cli_json,
+    drive,
+    needs_shared,
+    read_frames,
+    tree,
+    write_frames,
+)
 
 import f2f
+from f2f.core.files import Folder
+from f2f.core.matching import Truth
 from f2f.pipeline.calibration import samples
 from f2f.pipeline.calibration.agreement import LIGHT_HEAD, Outcome
 from f2f.pipeline.calibration.span_check import SpanCoding
-from f2f.pipeline.detector.backbone import Backbone
-from f2f.pipeline.detector.head import Head
-from f2f.pipeline.detector.scoring import Truth
-from f2f.pipeline.detector.weights import Weights, load_weights
+from f2f.pipeline.detectors.loading import stored_detector
+from f2f.pipeline.detectors.mask_rcnn.backbone import ResNetFPN
+from f2f.pipeline.detectors.mask_rcnn.head import MaskRCNNHead
+from f2f.pipeline.detectors.mask_rcnn.weights import load_weights
 from f2f.pipeline.extraction.encoder import Encoder
 from f2f.pipeline.sources.discovery import find_sources
 from f2f.pipeline.sources.stills import read_image
-from f2f.showcase.dataset import World, write_world
 from f2f.storage import layout
 from f2f.storage.codec import dequantise
-from f2f.storage.files import Folder
 from f2f.storage.header import Header
-from f2f.storage.layout import LEVELS
 from f2f.storage.records import Sampling, Setting
+from f2f.synthetic.dataset import World, write_world
 
 
 def measured_ap(path, video):
     """Of all the clip's stored frames, against float32 features."""
     store, frames = f2f.FeatureStore.open(path), read_frames(video)
-    weights, size = Weights.of_store(store.header), frames[0].shape[:2]
-    backbone, head = Backbone(weights, torch.float32), Head(weights, limits=LIGHT_HEAD)
+    weights, size = stored_detector(store.header).weights, frames[0].shape[:2]
+    backbone, head = ResNetFPN(weights, torch.float32), MaskRCNNHead(weights, limits=LIGHT_HEAD)
     pairs = [
         (
             head({at: store.read(video.stem, index, at)[None] for at in LEVELS}, size),
@@ -89,9 +101,9 @@ def test_calibration_sees_whole_frames(tmp_path):
 
 def test_a_tiny_frame_does_not_change_what_the_head_finds_in_later_ones():
     weights, (frame,) = load_weights(DETECTOR), drive(1, 1)
-    backbone, used = Backbone(weights, torch.float32), Head(weights)
+    backbone, used = ResNetFPN(weights, torch.float32), MaskRCNNHead(weights)
     used(backbone(frame[:16, :16]), (16, 16))
-    assert np.array_equal(used(backbone(frame), SIZE).masks, Head(weights)(backbone(frame), SIZE).masks)
+    assert np.array_equal(used(backbone(frame), SIZE).masks, MaskRCNNHead(weights)(backbone(frame), SIZE).masks)
 
 
 @pytest.mark.slow
@@ -124,13 +136,13 @@ def test_no_class_vanishes_from_the_forecasters_codes_not_even_one_that_the_vide
     detector = FIXTURES / "detector-26-classes.safetensors"  # that of `f2f demo --preset classes`, as float16
     stills = sorted(signs.labels(tmp_path / "signs", "train").parent.glob("*/*.png"))[-150:]
     weights, frames = load_weights(detector), [read_image(path) for path in stills]
-    backbone, whole = Backbone(weights, torch.float32), Head(weights)
+    backbone, whole = ResNetFPN(weights, torch.float32), MaskRCNNHead(weights)
     pyramids = [backbone(frame) for frame in frames]
     truths = [Truth.from_detections(whole(pyramid, SIZE)) for pyramid in pyramids]
     seen = Counter(truth.classes[mask] for truth in truths for mask in truth.required)
 
     def least_recall(basis, count):
-        head, kept = Head(weights, torch.float32, basis, count), Counter()
+        head, kept = MaskRCNNHead(weights, torch.float32, basis, count), Counter()
         for pyramid, truth in zip(pyramids, truths):
             found = head({level: basis.encode(planes, level, count) for level, planes in pyramid.items()}, SIZE)
             for mask in truth.required:

@@ -10,17 +10,18 @@ from scipy import ndimage
 from support import DETECTOR, ROOT, RUN, SIZE, needs, read_frames
 
 import f2f
-from f2f.baselines import driver, flow
-from f2f.baselines.painters import LabelPainter, Painter, label_map
+from f2f.core import hardware
+from f2f.core.instances import Instance, Instances, Mask
+from f2f.evaluation.baselines import flow, training
+from f2f.evaluation.baselines.next_frame import NextFramePredictor, NextLabelPredictor, label_map
 from f2f.evaluation.methods import METHODS
-from f2f.finetuning.loop import Job, fit
-from f2f.pipeline.detector.instances import Instance, Instances, Mask
-from f2f.pipeline.detector.weights import load_weights
-from f2f.pipeline.detector.whole import Detector
-from f2f.pipeline.runtime import hardware
+from f2f.pipeline.detectors.mask_rcnn import MaskRCNNDetector
+from f2f.pipeline.detectors.mask_rcnn.weights import load_weights
+from f2f.pipeline.detectors.predictor import Predictor
 from f2f.pipeline.sources.discovery import find_sources
-from f2f.showcase.dataset import World, write_world
 from f2f.storage.records import Sampling
+from f2f.synthetic.dataset import World, write_world
+from f2f.trainer.job import Job, fit
 
 SQUARE = Instances((64, 96), (Instance.around(1, "person", 0.9, Mask(20, 30, np.ones((20, 20), bool))),))
 
@@ -56,10 +57,12 @@ def test_warp_grows_a_nearing_object_and_its_post_processing_mends_the_cracks():
 
 def test_the_learned_baselines_start_out_as_copying(videos):
     weights, frames = load_weights(DETECTOR), read_frames(videos / "short.mp4")[:4]
-    stacked = Detector(driver._stacked(weights), Sampling(), torch.float32)(*[frames[0]] * 4)
-    assert (stacked.masks != Detector(weights, Sampling(), torch.float32)(frames[0]).masks).sum() <= 5
-    assert np.array_equal(Painter().picture([frame[:33, :47] for frame in frames], 2), frames[3][:33, :47])
-    (copied,) = LabelPainter(3).eval().instances([SQUARE] * 4, 2, ("none", "person", "car"))
+    stacked = Predictor(MaskRCNNDetector(training._stacked(weights)), Sampling(), torch.float32)(*[frames[0]] * 4)
+    assert (
+        stacked.masks != Predictor(MaskRCNNDetector(weights), Sampling(), torch.float32)(frames[0]).masks
+    ).sum() <= 5
+    assert np.array_equal(NextFramePredictor().picture([frame[:33, :47] for frame in frames], 2), frames[3][:33, :47])
+    (copied,) = NextLabelPredictor(3).eval().instances([SQUARE] * 4, 2, ("none", "person", "car"))
     assert (copied.name, copied.mask.iou(SQUARE[0].mask)) == ("person", 1)
     assert label_map(SQUARE.scaled((1024, 2048))).shape == (128, 256)
 
@@ -94,7 +97,7 @@ def test_a_drive_with_earlier_frames_reaches_the_long_horizon(world, tmp_path):
 @pytest.mark.parametrize("labels", [True, False])
 def test_a_painter_learns_that_things_move(labels, tmp_path):
     with hardware.seeded(0):
-        model = LabelPainter(2) if labels else Painter()
+        model = NextLabelPredictor(2) if labels else NextFramePredictor()
 
     def bar(left):
         drawn = Mask(2, left, np.ones((4, 4), bool)).within((8, 16)).full((8, 16))
@@ -104,9 +107,9 @@ def test_a_painter_learns_that_things_move(labels, tmp_path):
         first = int(random.integers(4))
         return torch.stack([model.planes(bar(first + 2 * time))[None] for time in range(5)]).to(hardware.device())
 
-    job = Job(tmp_path / "painter.safetensors", None, None, steps=80, seed=0)
-    fit(job, model, draw, model.loss, 1e-3, lambda: model.to_bytes(job.notes))
-    painted, true = model.loaded(job.path).paint([bar(left) for left in (1, 3, 5, 7)], 1), model.planes(bar(9))
+    job = Job(tmp_path / "predictor.safetensors", None, None, steps=80, seed=0)
+    fit(job, model, draw, model.loss, 1e-3)
+    painted, true = model.loaded(job.path).predict([bar(left) for left in (1, 3, 5, 7)], 1), model.planes(bar(9))
     error = ((painted.softmax(0) if labels else painted) - true).abs().sum()
     assert error < 0.5 * (model.planes(bar(7)) - true).abs().sum()
 
@@ -125,6 +128,6 @@ def test_make_reproduce_gives_the_papers_tables_and_resumes(tmp_path):
     page = (out / "tables.html").read_text()
     assert all(f"Table {number}" in page for number in range(1, 6))
     assert f"{report['evaluation']['results']['short']['copy']['ap50']:.1f}<small>(24.1)</small>" in page
-    made = {path: path.stat().st_mtime_ns for kind in ("safetensors", "npz", "txt") for path in out.rglob(f"*.{kind}")}
+    made = {path: path.stat().st_mtime_ns for end in ("safetensors", "-parts", "txt") for path in out.rglob(f"*{end}")}
     assert json.loads(subprocess.check_output(command)) == report
     assert {path: path.stat().st_mtime_ns for path in made} == made

@@ -2,10 +2,11 @@ import numpy as np
 import pytest
 import torch
 from scipy.fft import dctn
+from support import LEVELS
 
 import f2f
 from f2f.storage.codec import dequantise, quantise, to_float16
-from f2f.storage.layout import LEVELS, ZERO
+from f2f.storage.layout import ZERO
 
 
 def round_trip(codes, level, step, near=None):
@@ -52,5 +53,5 @@ def test_values_that_cannot_be_kept_are_refused_not_clipped(value):
 
 def test_the_basis_is_invertible(store):
     basis = f2f.FeatureStore.open(store).header.basis
-    features = torch.randn(2, basis.channels, 3, 5, generator=torch.Generator().manual_seed(0))
+    features = torch.randn(2, basis.shape.width(3), 3, 5, generator=torch.Generator().manual_seed(0))
     assert torch.allclose(basis.decode(basis.encode(features, 4), 4), features, atol=1e-3)

@@ -7,10 +7,10 @@ import pytest
 from support import RUN, SHARED, drive, needs_shared, read_frames, write_cut
 
 import f2f
-from f2f.baselines.footage import Footage
-from f2f.evaluation import driver
-from f2f.labels.windows import find_chains
-from f2f.pipeline.runtime.pool import Pool
+from f2f.core.pool import Pool
+from f2f.evaluation import scoring
+from f2f.evaluation.baselines.video_dataset import VideoDataset
+from f2f.labels.targets import find_sequences
 from f2f.pipeline.sources.cuts import CutDetector
 from f2f.trainer.run import Run
 
@@ -93,12 +93,12 @@ def test_four_frames_with_a_cut_give_the_same_whatever_came_before_it(new):
 def test_evaluate_leaves_out_windows_across_cuts_however_it_is_divided(film, monkeypatch):
     report = f2f.evaluate(RUN, film, methods="copy", workers=1)
     assert [(own["windows"], own["windows_across_cuts"]) for own in report.horizons.values()] == [(10, 6), (6, 8)]
-    monkeypatch.setattr(driver, "_PART_FRAMES", 2)
+    monkeypatch.setattr(scoring, "_PART_FRAMES", 2)
     assert f2f.evaluate(RUN, film, methods="copy", workers=1) == report
 
 
 def test_baselines_learn_from_no_window_across_a_cut(film):
     run, random = Run.open(RUN), np.random.default_rng(0)
-    footage = Footage(run, None, find_chains(Pool(1), film, "", run.sampling, None, [1], {}))
-    ends = {footage.drawn(footage.ends(1, targets=False), 1, random)[-1][1] for _ in range(100)}
+    dataset = VideoDataset(None, run.sampling, find_sequences(Pool(1), film, "", run.sampling, None, [1], {}), None)
+    ends = {dataset.drawn(dataset.windows(1, targets=False), random)[-1][1] for _ in range(100)}
     assert ends == {*range(4, 8), *range(14, 20)}

@@ -10,17 +10,17 @@ import numpy as np
 import pytest
 import safetensors.torch
 import torch
-from support import DETECTOR, SHARED, needs_shared, read_frames, stock_detect
+from support import DETECTOR, LEVELS, SHARED, needs_shared, read_frames, stock_detect
 from torchvision.models.detection import maskrcnn_resnet50_fpn
 from torchvision.ops import FrozenBatchNorm2d
 
 import f2f
-from f2f.baselines.driver import _stacked
-from f2f.pipeline.detector.backbone import Backbone
-from f2f.pipeline.detector.checkpoints import read_checkpoint
-from f2f.pipeline.detector.head import Head
-from f2f.pipeline.detector.weights import Weights, load_weights
-from f2f.storage.layout import LEVELS
+from f2f.core.weight_files import WeightFile
+from f2f.evaluation.baselines.training import _stacked
+from f2f.pipeline.detectors.mask_rcnn.backbone import ResNetFPN
+from f2f.pipeline.detectors.mask_rcnn.checkpoints import read_checkpoint
+from f2f.pipeline.detectors.mask_rcnn.head import MaskRCNNHead
+from f2f.pipeline.detectors.mask_rcnn.weights import Weights, load_weights
 
 
 def stock_resnet50(state=None):
@@ -65,7 +65,7 @@ def test_the_tuned_backbone_gives_stock_features(resnet50, tmp_path):
         expected = resnet50.backbone(images.tensors)
     weights = load_weights(tmp_path / "w.pth")
     for dtype, tolerance in ((torch.float32, 1e-3), (torch.bfloat16, 0.03)):
-        pyramid = Backbone(weights, dtype)(frame)
+        pyramid = ResNetFPN(weights, dtype)(frame)
         for index, level in enumerate(LEVELS):
             assert (pyramid[level].cpu() - expected[str(index)]).norm() < tolerance * expected[str(index)].norm()
 
@@ -76,7 +76,7 @@ def test_the_hash_follows_the_values_not_the_file(resnet50):
     }
     as_released = {re.sub(r"(_blocks\.\d)\.0\.", r"\1.", name): value.float() for name, value in state.items()}
     assert as_released.keys() != state.keys()
-    digest = Weights.from_bytes(safetensors.torch.save(state), "a").digest
+    digest = Weights.from_file(WeightFile(state), "a").digest
     assert Weights.checked(as_released, "b").digest == digest
     state["rpn.head.cls_logits.bias"] += 1
     assert Weights.checked(state, "c").digest != digest
@@ -88,7 +88,7 @@ def stored_masks(video, detector, tmp_path, position):
     index = store.frames(video.stem)[position]
     frame = read_frames(video)[index]
     pyramid = {level: store.read(video.stem, index, level)[None] for level in LEVELS}
-    return frame, Head(load_weights(detector))(pyramid, frame.shape[:2])
+    return frame, MaskRCNNHead(load_weights(detector))(pyramid, frame.shape[:2])
 
 
 def test_float16_store_gives_torchvisions_masks(videos, tmp_path):
@@ -108,11 +108,11 @@ def test_float16_store_gives_stock_resnet50s_masks_on_real_video(tmp_path):
 def test_folding_the_basis_into_backbone_and_head_changes_nothing(store, videos, count):
     weights, basis = load_weights(DETECTOR), f2f.FeatureStore.open(store).header.basis
     frame = read_frames(videos / "long.mp4")[20][:121, :250]
-    codes = Backbone(weights, torch.float32, basis)(frame, count)
-    for level, features in Backbone(weights, torch.float32)(frame).items():
+    codes = ResNetFPN(weights, torch.float32, basis)(frame, count)
+    for level, features in ResNetFPN(weights, torch.float32)(frame).items():
         assert torch.allclose(codes[level], basis.encode(features, level, count), atol=1e-3)
-    folded = Head(weights, torch.float32, basis, count)(codes, frame.shape[:2])
-    plain = Head(weights)({level: basis.decode(x, level) for level, x in codes.items()}, frame.shape[:2])
+    folded = MaskRCNNHead(weights, torch.float32, basis, count)(codes, frame.shape[:2])
+    plain = MaskRCNNHead(weights)({level: basis.decode(x, level) for level, x in codes.items()}, frame.shape[:2])
     assert len(plain) > 1
     assert [item.score for item in folded] == pytest.approx([item.score for item in plain], abs=1e-3)
     assert (folded.masks != plain.masks).sum() <= 5
@@ -120,7 +120,7 @@ def test_folding_the_basis_into_backbone_and_head_changes_nothing(store, videos,
 
 @pytest.mark.parametrize("level", LEVELS)
 def test_codes_computed_in_chosen_tiles_equal_those_computed_everywhere(videos, level):
-    backbone = Backbone(load_weights(DETECTOR), torch.float32)
+    backbone = ResNetFPN(load_weights(DETECTOR), torch.float32)
     merged = backbone.trunk(read_frames(videos / "long.mp4")[0][:90, :200])
     everywhere = backbone.outputs(merged)[level][0, 5:20]
     tiles = torch.ones(everywhere.shape[1:], device=everywhere.device)[::4, ::4].nonzero()
@@ -166,7 +166,11 @@ def test_loading_never_runs_code(tmp_path):
         ("gone.pth", lambda path: None, "does not exist"),
         ("empty.pth", lambda path: path.touch(), "damaged"),
         ("cut.safetensors", lambda path: path.write_bytes(DETECTOR.read_bytes()[:50_000]), "not a whole"),
-        ("h2f.safetensors", lambda path: path.write_bytes(_stacked(load_weights(DETECTOR)).to_bytes()), "4 frames"),
+        (
+            "h2f.safetensors",
+            lambda path: path.write_bytes(_stacked(load_weights(DETECTOR)).to_file().to_bytes()),
+            "4 frames",
+        ),
         ("list.pth", lambda path: torch.save([1], path), "state dict"),
         ("other.pth", lambda path: torch.save({"fc.weight": torch.ones(1)}, path), "not a torchvision Mask R-CNN"),
         ("bare.pth", lambda path: torch.save(safetensors.torch.load_file(DETECTOR), path), "does not fit"),

@@ -11,12 +11,12 @@ from support import ROOT, needs, offline, stock_detect
 from torchvision.models.detection import maskrcnn_resnet50_fpn_v2
 
 import f2f
-from f2f.pipeline.detector.backbone import Backbone
-from f2f.pipeline.detector.detectron import CITYSCAPES
-from f2f.pipeline.detector.head import Head
-from f2f.pipeline.detector.weights import Weights, load_weights
+from f2f.pipeline.detectors.mask_rcnn.backbone import ResNetFPN
+from f2f.pipeline.detectors.mask_rcnn.detectron import CITYSCAPES, LEVELS
+from f2f.pipeline.detectors.mask_rcnn.head import MaskRCNNHead
+from f2f.pipeline.detectors.mask_rcnn.weights import Weights, load_weights
 from f2f.storage.basis import Basis
-from f2f.storage.layout import LEVELS
+from f2f.storage.pyramid import PyramidShape
 
 FRAME = np.random.default_rng(0).integers(256, size=(10, 17, 3), dtype=np.uint8).repeat(15, 0).repeat(17, 1)
 DETECTRON2 = os.environ.get("DETECTRON2_PYTHON")
@@ -25,8 +25,10 @@ DETECTRON2 = os.environ.get("DETECTRON2_PYTHON")
 def both_ways(weights):
     """The instances from the features, and from their codes in a random basis that is folded into the network."""
     rotation, _ = torch.linalg.qr(torch.randn(256, 256, generator=torch.Generator().manual_seed(0)))
-    for basis in (None, Basis(torch.full((4, 256), 0.1), rotation, rotation.T)):
-        yield Head(weights, torch.float32, basis)(Backbone(weights, torch.float32, basis)(FRAME), FRAME.shape[:2])
+    for basis in (None, Basis(PyramidShape.fpn(256), torch.full((4, 256), 0.1), rotation, rotation.T)):
+        yield MaskRCNNHead(weights, torch.float32, basis)(
+            ResNetFPN(weights, torch.float32, basis)(FRAME), FRAME.shape[:2]
+        )
 
 
 def assert_same(found, masks, boxes, scores, names):
@@ -55,7 +57,7 @@ def test_torchvisions_second_model(tmp_path):
     weights = Weights(loaded.architecture.model_copy(update={"proposals": 60}), loaded.tensors)
     model.rpn._pre_nms_top_n["testing"] = 60
     expected = {name: value.numpy() for name, value in stock_detect(model, FRAME).items()}
-    for found in both_ways(Weights.from_bytes(weights.to_bytes(), "stored")):
+    for found in both_ways(Weights.from_file(weights.to_file(), "stored")):
         names = [f"class {label}" for label in expected["labels"]]
         assert_same(found, expected["masks"][:, 0] > 0.5, expected["boxes"], expected["scores"], names)
 
@@ -70,10 +72,10 @@ def test_detectron2s_cityscapes_model(tmp_path, settings):
     np.save(tmp_path / "frame.npy", FRAME)
     subprocess.run(offline(DETECTRON2, ROOT / "tests/detectron_reference.py", tmp_path, settings), check=True)
     weights, expected = load_weights(tmp_path / "model_final.pkl"), np.load(tmp_path / "expected.npz")
-    pyramid = Backbone(weights, torch.float32)(FRAME)
+    pyramid = ResNetFPN(weights, torch.float32)(FRAME)
     for level in LEVELS:
         assert np.allclose(pyramid[level].cpu(), expected[f"p{level}"], atol=1e-3 * expected[f"p{level}"].std())
-    for found in both_ways(Weights.from_bytes(weights.to_bytes(), "stored")):
+    for found in both_ways(Weights.from_file(weights.to_file(), "stored")):
         names = [CITYSCAPES[label] for label in expected["classes"]]
         assert_same(found, expected["masks"], expected["boxes"], expected["scores"], names)
 

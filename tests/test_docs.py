@@ -5,16 +5,12 @@ import shutil
 
 import numpy as np
 import pytest
-from support import FIXTURES, ROOT, RUN
+from support import FIXTURES, FPN, ROOT, RUN, examples
 
 import f2f
 from f2f.evaluation.methods import METHODS
-from f2f.pipeline.detector.sidecar import Sidecar
-from f2f.trainer.settings import LEVEL_NAMES, LevelSettings, Settings, resolve
-
-
-def examples(page, language="python"):
-    return "\n".join(re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL))
+from f2f.pipeline.detectors.mask_rcnn.sidecar import Sidecar
+from f2f.trainer.settings import LevelSettings, Settings, resolve
 
 
 @pytest.fixture(autouse=True)
@@ -26,7 +22,7 @@ def project(tmp_path, videos, monkeypatch):
 
 
 def test_the_ten_line_decoder_gives_what_f2f_reads():
-    code, names = examples("store-format.md"), {}
+    code, names = "\n".join(examples("store-format.md")), {}
     assert "f2f" not in code
     assert len(code.splitlines()) <= 10
     exec(code, names)
@@ -35,7 +31,7 @@ def test_the_ten_line_decoder_gives_what_f2f_reads():
 
 def test_the_python_page():
     names = {}
-    exec(examples("python.md"), names)
+    exec("\n".join(examples("python.md")), names)
     assert names["masks"].shape[1:] == (128, 256)
     assert names["masks"].any()
     assert names["forecast"].time == pytest.approx(15 / 17 + 3 * 0.17)
@@ -43,14 +39,14 @@ def test_the_python_page():
 
 
 def test_the_settings_example_is_valid_and_every_key_is_listed(tmp_path):
-    (tmp_path / "s.toml").write_text(examples("train.md", "toml"))
-    assert resolve(None, "s.toml", {}, LEVEL_NAMES).p2.crop_pixels == 256
+    (tmp_path / "s.toml").write_text("\n".join(examples("train.md", "toml")))
+    assert resolve(FPN, "s.toml")[0].level(2).crop_pixels == 256
     page = (ROOT / "docs/train.md").read_text()
-    assert all(f"`{key}`" in page for key in {*Settings.model_fields, *LevelSettings.model_fields} - {*LEVEL_NAMES})
+    assert all(f"`{key}`" in page for key in {*Settings.model_fields, *LevelSettings.model_fields} - {"levels"})
 
 
 def test_the_detectors_toml_example_is_valid_and_every_key_is_listed(tmp_path):
-    (tmp_path / "model.toml").write_text(examples("detectors.md", "toml"))
+    (tmp_path / "model.toml").write_text("\n".join(examples("detectors.md", "toml")))
     assert Sidecar.beside(tmp_path / "model.pth").input_size == (640, 1024)
     assert all(f"`{key}`" in (ROOT / "docs/detectors.md").read_text() for key in Sidecar.model_fields)
 

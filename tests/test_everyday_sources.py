@@ -135,8 +135,8 @@ def test_a_damaged_frame_is_named_and_the_others_keep_their_indices(tmp_path, na
     path.write_bytes(path.read_bytes().replace(packet, b"\xff" * len(packet)))
     source = only_source(path, EVERY)
     assert source.scan().notes[0] == f"Left out as damaged: frame {lost}."
-    assert [pick.frame for pick in source.scan().picks] == list(map(number_in, pictures(source)))
-    assert len(source.scan().picks) == 47
+    assert [ref.frame for ref in source.scan().refs] == list(map(number_in, pictures(source)))
+    assert len(source.scan().refs) == 47
     assert f2f.predict(RUN, path, tmp_path, horizon="short").frames > 0
 
 
@@ -193,7 +193,7 @@ def test_frames_named_by_time_are_sampled_evenly_and_split_at_a_long_gap(tmp_pat
     source = only_source(tmp_path, Sampling())
     timeline = source.scan()
     assert list(map(number_in, pictures(source))) == [*range(0, 70, 4), *range(175, 200, 4)]
-    assert (timeline.step_seconds, timeline.after_gaps(timeline.picks).index(True)) == (0.16, 18)
+    assert (timeline.step_seconds, timeline.after_gaps(timeline.refs).index(True)) == (0.16, 18)
 
 
 @pytest.mark.parametrize("name", ["20260301_100000_{:03d}.png", "cam1.{:04d}.png", "{:010d}.png", "1700000000_f{}.png"])
@@ -224,11 +224,9 @@ def test_every_labelled_frame_ends_one_window_that_is_even_in_time(seed):
     random = np.random.default_rng(seed)
     times, targets = random.uniform(0.02, 0.06, 200).cumsum(), set(random.integers(200, size=60).tolist())
     frames, served = Frames(Clock.of(times, in_seconds=True), Sampling()), []
-    for picks, positions in frames.chains(targets):
-        served += [picks[at].frame for at in positions]
-        assert np.diff(times[[pick.frame for pick in picks]]) == pytest.approx(
-            frames.step / frames.clock.rate, abs=0.06
-        )
+    for refs, positions in frames.sequences(targets):
+        served += [refs[at].frame for at in positions]
+        assert np.diff(times[[ref.frame for ref in refs]]) == pytest.approx(frames.step / frames.clock.rate, abs=0.06)
     assert sorted(served) == sorted(targets)
 
 

@@ -6,16 +6,16 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from support import DETECTOR, SIZE, cli, read_frames, tree, write_frames
+from support import DETECTOR, FPN, SIZE, cli, read_frames, tree, write_frames
 
 import f2f
+from f2f.core import hardware
+from f2f.core.files import Folder
 from f2f.pipeline.calibration import agreement
 from f2f.pipeline.calibration.spot_check import sufficient_setting
-from f2f.pipeline.detector.backbone import Backbone
-from f2f.pipeline.detector.scout import Sightings
-from f2f.pipeline.detector.weights import Weights, load_weights
-from f2f.pipeline.runtime import hardware
-from f2f.storage.files import Folder
+from f2f.pipeline.detectors.boxes import Boxes
+from f2f.pipeline.detectors.mask_rcnn.backbone import ResNetFPN
+from f2f.pipeline.detectors.mask_rcnn.weights import Weights, load_weights
 
 
 def extract(*args, **options):
@@ -23,7 +23,7 @@ def extract(*args, **options):
 
 
 def uncompressed(frame, level):
-    return Backbone(load_weights(DETECTOR), torch.float32)(frame)[level][0].cpu()
+    return ResNetFPN(load_weights(DETECTOR), torch.float32)(frame)[level][0].cpu()
 
 
 @pytest.mark.parametrize("level", [2, 5])
@@ -63,9 +63,9 @@ def test_a_detector_that_bfloat16_upsets_runs_in_float32(videos, tmp_path, monke
     def upset(self, frame):
         return real(self, frame if self.dtype == torch.float32 else frame // 2)
 
-    real = Backbone.trunk
+    real = ResNetFPN.trunk
     monkeypatch.setattr(hardware, "fast_dtype", lambda: torch.bfloat16)
-    monkeypatch.setattr(Backbone, "trunk", upset)
+    monkeypatch.setattr(ResNetFPN, "trunk", upset)
     extract(videos / "day 1", tmp_path / "s", detector=DETECTOR)
     store, expected = f2f.FeatureStore.open(tmp_path / "s"), uncompressed(read_frames(videos / "day 1/café.mp4")[0], 3)
     assert store.manifest.calibration.needs_float32
@@ -90,8 +90,8 @@ def test_a_clip_that_the_kept_codes_serve_badly_gets_more(store, videos):
     header = f2f.FeatureStore.open(store).header
     setting = header.manifest.calibration.setting.model_copy(update={"codes": 4})
     calibration = header.manifest.calibration.model_copy(update={"setting": setting, "model_codes": 4})
-    codes = Backbone(load_weights(DETECTOR), torch.float32, header.basis)(read_frames(videos / "long.mp4")[0])
-    assert sufficient_setting(codes, Sightings(np.zeros((0, 4)), np.zeros(0), SIZE), setting, calibration).codes > 4
+    codes = ResNetFPN(load_weights(DETECTOR), torch.float32, header.basis)(read_frames(videos / "long.mp4")[0])
+    assert sufficient_setting(codes, Boxes(np.zeros((0, 4)), np.zeros(0), SIZE, FPN), setting, calibration).codes > 4
 
 
 def test_running_again_does_only_what_is_missing(own_store, videos):
@@ -146,7 +146,7 @@ def test_weights_are_compared_by_hash_not_by_name(own_store, videos, tmp_path):
     assert extract(videos, own_store, detector=shutil.copy(DETECTOR, tmp_path / "renamed.safetensors")).frames == 0
     weights = load_weights(DETECTOR)
     weights.tensors["rpn.head.cls_logits.bias"] += 1
-    (tmp_path / DETECTOR.name).write_bytes(Weights(weights.architecture, weights.tensors).to_bytes())
+    (tmp_path / DETECTOR.name).write_bytes(Weights(weights.architecture, weights.tensors).to_file().to_bytes())
     with pytest.raises(f2f.F2FError, match="detector weights"):
         extract(videos, own_store, detector=tmp_path / DETECTOR.name)
 

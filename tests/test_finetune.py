@@ -7,12 +7,13 @@ from PIL import Image, ImageOps
 from support import DETECTOR, SIZE
 
 import f2f
-from f2f.finetuning import detector, loop
+from f2f.finetuning import mask_rcnn
 from f2f.finetuning.start import starting_weights
 from f2f.labels.cityscapes import find_gt_fine
-from f2f.pipeline.detector.weights import load_weights
-from f2f.showcase.render import render
-from f2f.showcase.world import CAR, PERSON, Actor, Camera, Street
+from f2f.pipeline.detectors.mask_rcnn.weights import load_weights
+from f2f.synthetic.render import render
+from f2f.synthetic.world import CAR, PERSON, Actor, Camera, Street
+from f2f.trainer import loop
 
 
 def street_of(*actors):
@@ -45,20 +46,21 @@ def test_the_world_has_cityscapes_layout(world):
 def test_finetuning_resumes_to_the_same_weights_and_overwrites_nothing(world, tmp_path, monkeypatch):
     options = {"detector": "small", "steps": 4}
     f2f.finetune(world, tmp_path / "a.safetensors", **options)
-    update = loop._update
+    examples, example = iter(range(3 * 4)), mask_rcnn._example
 
-    def interrupted(model, optimiser, batch, step):
-        if step == 2:
+    def interrupted(*args):
+        if next(examples, None) is None:
             raise KeyboardInterrupt
-        update(model, optimiser, batch, step)
+        return example(*args)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(loop, "_SAVE_SECONDS", 0)
-        patch.setattr(loop, "_update", interrupted)
+        patch.setattr(loop, "_SAVE_SECONDS", (0, 0))
+        patch.setattr(mask_rcnn, "_example", interrupted)
         f2f.finetune(world, tmp_path / "b.safetensors", **options)
-    assert f2f.finetune(world, tmp_path / "b.safetensors", **options).resumed_from_step == 2
+    assert f2f.finetune(world, tmp_path / "b.safetensors", **options).resumed_from_step == 3
     a, b = (load_weights(tmp_path / f"{name}.safetensors") for name in "ab")
     assert (a.digest, a.architecture.channels) == (b.digest, 32)
+    (tmp_path / "b.toml").write_text('input_size = "native"')
     assert f2f.finetune(world, tmp_path / "b.safetensors", **options).resumed_from_step == 4
     with pytest.raises(f2f.F2FError, match="exists"):
         f2f.finetune(world, tmp_path / "b.safetensors", detector=DETECTOR, steps=4)
@@ -75,9 +77,9 @@ def test_edited_labels_or_images_never_get_the_old_detector(world, tmp_path, edi
 
 
 def test_a_detector_is_tuned_at_its_own_size_and_keeps_it(world, tmp_path, monkeypatch):
-    sizes, example, start = set(), detector._example, shutil.copy(DETECTOR, tmp_path / "start.safetensors")
+    sizes, example, start = set(), mask_rcnn._example, shutil.copy(DETECTOR, tmp_path / "start.safetensors")
     monkeypatch.setattr(
-        detector, "_example", lambda x, *rest: sizes.add((x.shape[:2], rest[0].size)) or example(x, *rest)
+        mask_rcnn, "_example", lambda x, *rest: sizes.add((x.shape[:2], rest[0].size)) or example(x, *rest)
     )
     (tmp_path / "start.toml").write_text("input_size = [64, 200]")
     f2f.finetune(world, tmp_path / "d.safetensors", detector=start, steps=1)

@@ -9,7 +9,7 @@ from pycocotools.coco import COCO
 from support import RUN, cli, cli_json, flip_bit, needs, read_frames, tree, write_frames
 
 import f2f
-from f2f.evaluation import driver
+from f2f.evaluation import scoring
 
 
 def test_predict_writes_the_forecasters_masks_as_coco_and_goes_past_the_end(videos, tmp_path):
@@ -105,7 +105,7 @@ def test_copying_is_perfect_when_nothing_moves(videos, tmp_path):
 
 def test_cutting_a_clip_into_parts_changes_no_score(videos, monkeypatch):
     whole = f2f.evaluate(RUN, videos / "day 1", workers=1)
-    monkeypatch.setattr(driver, "_PART_FRAMES", 3)
+    monkeypatch.setattr(scoring, "_PART_FRAMES", 3)
     assert f2f.evaluate(RUN, videos / "day 1", workers=1) == whole
 
 
@@ -113,7 +113,7 @@ def test_an_evaluation_resumes_and_notices_damage_and_other_methods(world, tmp_p
     options, scored, score_part = (
         {"truth": world, "out": tmp_path, "workers": 1, "horizons": "short"},
         [],
-        driver.score_part,
+        scoring.score_part,
     )
 
     def counted(plan, part):
@@ -122,14 +122,16 @@ def test_an_evaluation_resumes_and_notices_damage_and_other_methods(world, tmp_p
             raise KeyboardInterrupt
         return score_part(plan, part)
 
-    monkeypatch.setattr(driver, "score_part", counted)
+    monkeypatch.setattr(scoring, "score_part", counted)
     with pytest.raises(KeyboardInterrupt):
         f2f.evaluate(RUN, world, methods="copy", **options)
-    flip_bit(next(tmp_path.glob(".scored-parts/*")), at=0.15)
+    flip_bit(tmp_path / ".f2f-scored-parts", at=0.15)
     assert f2f.evaluate(RUN, world, methods="copy", **options).horizons["short"]["windows"] == 10
     assert len(scored) == 4 + 8
     assert list(f2f.evaluate(RUN, world, methods="oracle", **options).results["short"]) == ["oracle"]
-    assert len(list(tmp_path.glob(".scored-parts/*"))) == 10
+    f2f.evaluate(RUN, world, methods="oracle", **options | {"out": tmp_path / "fresh"})
+    kept, fresh = ((folder / ".f2f-scored-parts").stat().st_size for folder in (tmp_path, tmp_path / "fresh"))
+    assert kept == fresh
 
 
 @needs("chromium")

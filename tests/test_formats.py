@@ -13,8 +13,8 @@ import torch
 from support import FIXTURES, RUN, tree, write_cut
 
 import f2f
-from f2f.pipeline.runtime import hardware
-from f2f.storage.records import sha256, to_json
+from f2f.core import hardware
+from f2f.core.records import sha256, to_json
 from f2f.trainer.run import Run
 
 STORE = FIXTURES / "store-v1"

@@ -5,18 +5,18 @@ import numpy as np
 import pytest
 import torch
 from scipy import ndimage
-from support import RUN, SIZE, read_frames
+from support import FPN, RUN, SIZE, read_frames
 
 import f2f
 from f2f.heads.base import Cells
 from f2f.heads.dense_mrf import field
+from f2f.heads.dense_mrf.dense_mrf_head import DenseMrf
 from f2f.heads.dense_mrf.filtering import Pooled, filtered, kernel
-from f2f.heads.dense_mrf.head import DenseMrf
 from f2f.heads.dense_mrf.patches import Votes, label_patches
 from f2f.heads.tree_cut import svm, tree
-from f2f.heads.tree_cut.head import TreeCut, neighbours
 from f2f.heads.tree_cut.inference import Coverage, best_cut, by_dynamic_programming
 from f2f.heads.tree_cut.terms import Labelling, Terms, weight_count
+from f2f.heads.tree_cut.tree_cut_head import TreeCut, neighbours
 
 
 def small_tree(random):
@@ -121,23 +121,23 @@ def crowd(rows, columns):
         ids[top : top + 8, left : left + 6] = number
         feet[:2, top : top + 8, left : left + 6] = np.meshgrid(2.5 - np.arange(6), 7.5 - np.arange(8))
     feet[:2], feet[2:] = feet[:2] / 4, -2
-    chances = np.stack([ids == 0, ids > 0]).astype(np.float32)
+    probabilities = np.stack([ids == 0, ids > 0]).astype(np.float32)
     edges = 12 * (neighbours(torch.from_numpy(ids)).numpy() != ids) - 6.0
-    return ids, Cells(chances, feet), Cells(chances, edges)
+    return ids, Cells(probabilities, feet), Cells(probabilities, edges)
 
 
 @pytest.fixture(scope="module")
 def tree_cut():
-    head, (ids, _, cells) = TreeCut(1, ("none", "thing")), crowd(1, 4)
-    terms = Terms.of(tree.build((cells.extras > 0) * 0.6), cells.chances)
-    head.weights.copy_(torch.from_numpy(svm.learn([svm.Example(terms, ids, cells.chances, "coverage")] * 3, 0)))
+    head, (ids, _, cells) = TreeCut(FPN, 1, ("none", "thing")), crowd(1, 4)
+    terms = Terms.of(tree.build((cells.extras > 0) * 0.6), cells.probabilities)
+    head.weights.copy_(torch.from_numpy(svm.learn([svm.Example(terms, ids, cells.probabilities, "coverage")] * 3, 0)))
     return head
 
 
 @pytest.mark.parametrize(("rows", "columns"), [(0, 0), (1, 2), (5, 20)])
 def test_no_objects_and_a_hundred_are_told_apart(tree_cut, rows, columns):
     ids, for_mrf, for_tree = crowd(rows, columns)
-    for head, cells in ((DenseMrf(1, ("none", "thing")), for_mrf), (tree_cut, for_tree)):
+    for head, cells in ((DenseMrf(FPN, 1, ("none", "thing")), for_mrf), (tree_cut, for_tree)):
         size = 4 * ids.shape[0], 4 * ids.shape[1]
         segmented = head.segment(cells)
         assert len(set(zip(ids.flat, segmented.flat))) == len(np.unique(segmented)) == 1 + rows * columns
@@ -152,14 +152,14 @@ def test_a_patch_numbers_the_nearer_object_first_and_the_local_term_keeps_them_a
     votes = Votes(places, places[:, ::-1] + 4 * cells.extras[:2, ids > 0].T, np.ones((96, 2)), np.ones((96, 1)))
     for members, depths in label_patches(votes, ids.shape):
         assert np.array_equal(depths.argmax(1), 2 - ids[ids > 0][members])
-    head = DenseMrf(1, ("none", "thing"))
+    head = DenseMrf(FPN, 1, ("none", "thing"))
     labels = head.merged(cells, field.Weights())
     assert labels[ids == 2].max() < labels[ids == 1].min()
 
 
 def test_the_component_term_gives_separate_parts_separate_labels():
     ids, cells, _ = crowd(1, 3)
-    labels = DenseMrf(1, ("none", "thing")).merged(cells, field.Weights(components=20))
+    labels = DenseMrf(FPN, 1, ("none", "thing")).merged(cells, field.Weights(components=20))
     assert not set(labels[ids == 3]) & set(labels[ids == 1])
 
 

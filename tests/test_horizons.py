@@ -7,10 +7,10 @@ import pytest
 from support import RUN, SIZE, drive, write_frames
 
 import f2f
-from f2f.pipeline.sources.timeline import Pick, Timeline
-from f2f.prediction.schedule import Horizon
-from f2f.showcase.render import render
-from f2f.showcase.world import CAR, Actor, Camera, Street
+from f2f.inference.horizon import Horizon
+from f2f.pipeline.sources.timeline import FrameRef, Timeline
+from f2f.synthetic.render import render
+from f2f.synthetic.world import CAR, Actor, Camera, Street
 
 CROSSING = Street(Camera(0, 0, 0, 0), [Actor(CAR, (-4, 14), (3, 0), (4, 1.5, 1.8), ((200, 30, 30),) * 2)], [], [], 1)
 PIXELS_A_SECOND = 3 * 0.8 * SIZE[1] / 14
@@ -76,7 +76,7 @@ def test_each_forecast_has_a_later_frame_of_its_own_at_any_variable_rate(seed):
     random = np.random.default_rng(seed)
     step = int(random.integers(1, 6))
     frames = random.integers(1, 2 * step + 1, 30).cumsum().tolist()
-    timeline = Timeline(tuple(map(Pick, frames)), frames[-1] + 1, SIZE, SIZE, step, random.uniform(0.1, 0.6))
+    timeline = Timeline(tuple(map(FrameRef, frames)), frames[-1] + 1, SIZE, SIZE, step, random.uniform(0.1, 0.6))
     targets = Horizon.of(int(random.choice([1, 3, 9])), 0.17, timeline).targets(timeline)
     assert (np.diff(targets) > 0).all()
     assert (np.array(targets) > frames).all()

@@ -6,19 +6,19 @@ import numpy as np
 import pytest
 import safetensors.torch
 import torch
-from support import DETECTOR, SHARED, drive, needs_shared, read_frames, write_frames
+from support import DETECTOR, LEVELS, SHARED, drive, needs_shared, read_frames, write_frames
 from test_detector import assert_same_masks, stock_resnet50
 from torchvision.models.detection.transform import GeneralizedRCNNTransform
 
 import f2f
-from f2f.pipeline.detector import detectron
-from f2f.pipeline.detector.description import described
-from f2f.pipeline.detector.head import Head
-from f2f.pipeline.detector.sidecar import Sidecar
-from f2f.pipeline.detector.weights import Weights, load_weights
-from f2f.pipeline.detector.whole import Detector
+from f2f.pipeline.detectors.loading import stored_detector
+from f2f.pipeline.detectors.mask_rcnn import MaskRCNNDetector, detectron
+from f2f.pipeline.detectors.mask_rcnn.description import described
+from f2f.pipeline.detectors.mask_rcnn.head import MaskRCNNHead
+from f2f.pipeline.detectors.mask_rcnn.sidecar import Sidecar
+from f2f.pipeline.detectors.mask_rcnn.weights import Weights, load_weights
+from f2f.pipeline.detectors.predictor import Predictor
 from f2f.pipeline.sources.sizes import network_input
-from f2f.storage.layout import LEVELS
 from f2f.storage.records import Sampling
 
 
@@ -44,11 +44,11 @@ def whole_path(video, detector, model, folder):
     """The stored features' masks, and those that `evaluate` takes for the truth, against `model([image])`."""
     f2f.extract(video, folder / "s", detector=detector, codec="float16", frame_step=1, workers=1)
     store, frame = f2f.FeatureStore.open(folder / "s"), read_frames(video)[0]
-    weights, pyramid = Weights.of_store(store.header), {at: store.read(video.stem, 0, at)[None] for at in LEVELS}
+    weights, pyramid = stored_detector(store.header).weights, {at: store.read(video.stem, 0, at)[None] for at in LEVELS}
     with torch.no_grad():
         (expected,) = model([as_tensor(frame)])
-    assert_same_masks(Head(weights)(pyramid, store.record(video.stem).size, frame.shape[:2]), expected)
-    assert_same_masks(Detector(weights, store.manifest.sampling, torch.float32)(frame), expected)
+    assert_same_masks(MaskRCNNHead(weights)(pyramid, store.record(video.stem).size, frame.shape[:2]), expected)
+    assert_same_masks(Predictor(MaskRCNNDetector(weights), store.manifest.sampling, torch.float32)(frame), expected)
     return store
 
 
@@ -93,7 +93,7 @@ def test_the_toml_file_names_classes_and_gives_statistics_and_anchors(tmp_path):
     assert (shape.classes[1:], shape.anchor_sizes) == (tuple("abcdefgh"), (8, 16, 32, 64, (128.5,)))
     assert (*shape.pixel_mean, *shape.pixel_std) == pytest.approx([0.6, 0.4, 0.2, 0.2, 0.2, 0.2])
     assert weights.tensors[first].equal(load_weights(DETECTOR).tensors[first].flip(1))
-    assert Weights.from_bytes(weights.to_bytes(), "stored").digest == weights.digest
+    assert Weights.from_file(weights.to_file(), "stored").digest == weights.digest
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import pytest
 from support import DETECTOR, cli, flip_bit, tree
 
 import f2f
-from f2f.storage.files import Folder
+from f2f.core.files import Folder
 from f2f.storage.header import Header
 
 HARMS = {

@@ -71,7 +71,7 @@ def test_make_passes_awkward_paths_whole(videos, tmp_path):
 def test_pip_installs_it_from_git_with_its_linked_packages_and_data(tmp_path):
     install = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--target", tmp_path]
     subprocess.run([*install, f"git+{ROOT.as_uri()}"], check=True)
-    for name in ("storage/store.py", "trainer/recipes/motion.toml", "evaluation/templates/report.html"):
+    for name in ("storage/store.py", "trainer/recipes/cityscapes.toml", "evaluation/templates/report.html"):
         assert (tmp_path / "f2f" / name).resolve().is_relative_to(tmp_path)
         assert (tmp_path / "f2f" / name).is_file()
 

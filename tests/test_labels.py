@@ -8,11 +8,11 @@ from pycocotools import mask as coco_mask
 from support import DETECTOR, RUN, SIZE, write_frames
 
 import f2f
+from f2f.core.instances import regions
 from f2f.labels import rle
 from f2f.labels.coco import CocoLabels
-from f2f.pipeline.detector.instances import regions
-from f2f.showcase.render import render
-from f2f.showcase.world import make_street
+from f2f.synthetic.render import render
+from f2f.synthetic.world import make_street
 
 TRIANGLE = [[2, 2, 30, 4.5, 10, 17]]
 

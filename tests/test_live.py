@@ -1,4 +1,4 @@
-"""Tracks, streams, and the scores' tuning."""
+"""Tracks, streams, and score calibration."""
 
 import itertools
 import json
@@ -11,12 +11,11 @@ import pytest
 from support import RUN, SHARED, SIZE, needs_shared, read_frames, write_frames
 
 import f2f
-from f2f.pipeline.detector.instances import Instance, Instances, Mask
-from f2f.pipeline.detector.scoring import Truth
-from f2f.prediction import confidence
-from f2f.prediction.doubts import Doubted, Motion, hedged
-from f2f.prediction.tracks import Tracker, best_paths
-from f2f.training import tuning
+from f2f.core.instances import Instance, Instances, Mask
+from f2f.core.matching import Truth
+from f2f.inference import score_calibration, score_fitting
+from f2f.inference.mask_motion import FlowField, MovedInstance, fused_mask
+from f2f.inference.tracking import Tracker, best_paths
 
 
 def thing(left, score=0.9, label=1, speed=0):
@@ -117,22 +116,23 @@ def test_predict_keeps_an_objects_id_through_the_video(videos, tmp_path):
     assert np.bincount([track for track, _ in pairs]).max() >= 12  # of 14 frames, linked nine at a time
 
 
-def test_tuning_scales_only_an_objects_own_motion():
+def test_calibration_scales_only_an_objects_own_motion():
     near, far = thing(100, speed=30), thing(100, speed=40)  # 20 pixels a step are the camera's
-    moves = [tuning._Moves([(near, far)], 3, Truth([near.mask.moved(6, 0)]))] * 120
-    assert tuning._best_reach(moves) == pytest.approx(1.2)
-    assert tuning._best_reach(moves[:9]) == 1
+    moves = [score_fitting._Moves([(near, far)], 3, Truth([near.mask.moved(6, 0)]))] * 120
+    assert score_fitting._best_gain(moves) == pytest.approx(1.2)
+    assert score_fitting._best_gain(moves[:9]) == 1
 
 
-def test_tuning_ranks_doubtful_forecasts_lower():
+def test_calibration_ranks_doubtful_forecasts_lower():
     def candidates(*things):
-        return confidence.alone([Doubted(*pair) for pair in things], 3, (64, 400))
+        return score_calibration.alone([MovedInstance(*pair) for pair in things], 3, (64, 400))
 
     sure, lost = (
-        tuning._rows(candidates((thing(100), doubt)), Truth([thing(at).mask])) for doubt, at in ((1, 100), (9, 140))
+        score_fitting._rows(candidates((thing(100), sigma)), Truth([thing(at).mask]))
+        for sigma, at in ((1, 100), (9, 140))
     )
-    fitted = tuning._coefficients(80 * sure + 40 * lost, confidence.PRIOR[: confidence.CLUES])
-    first, second = confidence.scored(candidates((thing(30, 0.95), 9), (thing(50), 1)), fitted, (64, 400))
+    fitted = score_fitting._coefficients(80 * sure + 40 * lost, score_calibration.PRIOR[: score_calibration.FEATURES])
+    first, second = score_calibration.scored(candidates((thing(30, 0.95), 9), (thing(50), 1)), fitted, (64, 400))
     assert (first.mask.left, first.score > 0.7, second.score < 0.3, second.present) == (50, True, True, True)
 
 
@@ -146,43 +146,47 @@ def test_a_carried_mask_follows_a_zoom_and_a_pan(seed):
         return Mask.from_full(np.hypot((x - 110) / 40, (y - 85) / 25) < 1)
 
     found = Instances((160, 240), (Instance.around(1, "", 0.9, ellipse(x, y)),))
-    ((item, doubt, _),) = Motion(planes.reshape(3, 40, 4, 60, 4).mean((2, 4)), 4, steps=2).carried(found)
+    ((item, sigma, _),) = FlowField(planes.reshape(3, 40, 4, 60, 4).mean((2, 4)), 4, steps=2).warped(found)
     assert item.mask.iou(ellipse((x - 120 - shift[0]) / scale + 120, (y - 80 - shift[1]) / scale + 80)) > 0.96
-    assert (doubt, *item.velocity) == pytest.approx([3, *(shift + (scale - 1) * np.array([-10, 5])) / 2], abs=0.2)
+    assert (sigma, *item.velocity) == pytest.approx([3, *(shift + (scale - 1) * np.array([-10, 5])) / 2], abs=0.2)
 
 
 def test_hedging_keeps_a_sure_mask_and_raises_the_expected_iou_of_a_doubtful_one():
     mask = Mask(50, 50, np.ones((40, 14), bool))
-    assert hedged([mask], [1], 0).iou(mask) == 1
+    assert fused_mask([mask], [1], 0).iou(mask) == 1
     futures = [mask.moved(x, y) for x, y in np.random.default_rng(0).normal(0, 5, (500, 2))]
-    plain, hedge = (np.mean([guess.iou(true) for true in futures]) for guess in (mask, hedged([mask], [1], 5)))
+    plain, hedge = (np.mean([guess.iou(true) for true in futures]) for guess in (mask, fused_mask([mask], [1], 5)))
     assert hedge > plain + 0.005
 
 
-def present(forecast, carried):
+def present(forecast, warped):
     """The left edges of the objects that are present, to the nearest ten pixels, and how many instances there are."""
-    found = confidence.merged(confidence.blended(forecast, carried, 3, (64, 400)), confidence.PRIOR, (64, 400), 100)
+    found = score_calibration.merged(
+        score_calibration.blended(forecast, warped, 3, (64, 400)), score_calibration.PRIOR, (64, 400), 100
+    )
     return sorted(round(item.box[0], -1) for item in found if item.present), len(found)
 
 
 def test_an_object_that_was_seen_stays_present_however_unsure_its_place():
-    twin, lost, faint = (Doubted(thing(*args), 9) for args in ((21, 0.9), (101, 0.8), (200, 0.1)))
-    assert present([Doubted(thing(20, 0.3), 9)], [twin, lost, faint]) == ([20, 100], 2)
+    match, lost, faint = (MovedInstance(thing(*args), 9) for args in ((21, 0.9), (101, 0.8), (200, 0.1)))
+    assert present([MovedInstance(thing(20, 0.3), 9)], [match, lost, faint]) == ([20, 100], 2)
 
 
 def test_an_unsure_forecast_of_what_was_never_seen_is_not_present():
-    assert present([Doubted(thing(20, 0.9), 30)], []) == ([], 1)
+    assert present([MovedInstance(thing(20, 0.9), 30)], []) == ([], 1)
 
 
 def test_an_object_that_leaves_or_is_hidden_is_not_present():
     van = Instance.around(2, "van", 0.99, Mask(10, 90, np.ones((40, 60), bool)))
-    leaving, hidden = Doubted(thing(388), 1, in_view=0.1), Doubted(thing(110), 1)
-    assert present([Doubted(van, 1)], [Doubted(van, 1), leaving, hidden]) == ([90], 3)
+    leaving, hidden = MovedInstance(thing(388), 1, in_view=0.1), MovedInstance(thing(110), 1)
+    assert present([MovedInstance(van, 1)], [MovedInstance(van, 1), leaving, hidden]) == ([90], 3)
 
 
 def test_stacked_duplicates_become_one_and_neighbours_stay_two():
     part = Instance.around(1, "", 0.7, Mask(20, 100, np.ones((5, 12), bool)))
-    seen = [Doubted(item, 0) for item in (thing(100), thing(101, 0.8), thing(100, 0.6, label=2), part, thing(110))]
+    seen = [
+        MovedInstance(item, 0) for item in (thing(100), thing(101, 0.8), thing(100, 0.6, label=2), part, thing(110))
+    ]
     assert present(seen, seen) == ([100, 110], 4)
 
 

@@ -8,13 +8,13 @@ from pycocotools import mask as coco_mask
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
+from f2f.core.instances import Instance, Instances, Mask
+from f2f.evaluation.metrics import coverage, semantic
 from f2f.evaluation.summary import summarise
 from f2f.evaluation.truth import FrameTruth
 from f2f.labels import rle
 from f2f.labels.base import Labels
 from f2f.labels.cityscapes import IdMap
-from f2f.metrics import coverage, semantic
-from f2f.pipeline.detector.instances import Instance, Instances, Mask
 
 SIZE, CLASSES = (64, 96), list(LABEL_IDS)
 STILL = np.zeros((*SIZE, 2))

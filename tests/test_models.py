@@ -4,16 +4,18 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from support import LEVELS
 
-from f2f.storage.layout import LEVELS
-from f2f.trainer.models.fields import blurred, pooled, splat, squashed, warp
-from f2f.trainer.models.matching import measure, travelled
-from f2f.trainer.models.motion import MotionModel
+from f2f.core import hardware
+from f2f.core.windows import FrameRange
+from f2f.trainer.level_model import Batch
+from f2f.trainer.models.motion.flow import measure, measured_forward_flow
+from f2f.trainer.models.motion.network import MotionModel
+from f2f.trainer.models.motion.ops import blurred, pooled, splat, squashed, warp
+from f2f.trainer.models.motion.supervision import Paths
 from f2f.trainer.models.paper import PaperModel
-from f2f.trainer.models.supervision import Paths
 from f2f.trainer.objective import rollout_loss
-from f2f.trainer.sampling import Batch
-from f2f.trainer.split import Stretch, split
+from f2f.trainer.split import split
 
 
 def parameters(module):
@@ -66,15 +68,15 @@ def drifting(x, y, frames):
 def test_motion_is_measured_to_a_fraction_of_a_cell(x, y):
     frames, middle = drifting(x, y, 7), np.s_[0, :2, 24:40, 24:40]
     assert measure(frames[3], frames[4], 2)[middle].mean((1, 2)) == pytest.approx([x, y], abs=0.1)
-    assert travelled(frames[3:], 2)[2][middle].mean((1, 2)) == pytest.approx([3 * x, 3 * y], abs=0.1)
+    assert measured_forward_flow(frames[3:], 2)[2][middle].mean((1, 2)) == pytest.approx([3 * x, 3 * y], abs=0.1)
 
 
 def test_an_untrained_model_continues_steady_motion_and_can_skip_to_the_last_step():
     frames, model, middle = drifting(1.5, -1.0, 9), MotionModel(16, 2), np.s_[..., 20:44, 20:44]
     with torch.no_grad():
         steps = list(model.rollout(list(frames[:4]), 5))
-        links = [model.link(newer, older) for older, newer in itertools.pairwise(frames[:4])]
-        (last,) = model.forecast(list(frames[:4]), [5], links)
+        flows = [model.backward_flow(newer, older) for older, newer in itertools.pairwise(frames[:4])]
+        (last,) = model.forecast(list(frames[:4]), [5], flows)
     for step, true in zip(steps, frames[4:], strict=True):
         assert (step.frame - true)[middle].square().mean() < 0.1 * true.var()
     assert torch.allclose(last.frame, steps[-1].frame, atol=1e-3)
@@ -82,40 +84,40 @@ def test_an_untrained_model_continues_steady_motion_and_can_skip_to_the_last_ste
 
 def test_a_faster_camera_adds_its_own_speed_and_no_more():
     model, random = MotionModel(8, 2), torch.manual_seed(0)
-    model.reach = 1.3
+    model.flow_gain = 1.3
     torch.nn.init.normal_(model.out.weight, std=0.1, generator=random)
     model.out.bias.data[0] = 1  # it has learned that things speed up
     model.join.weight.data[:, -1] = 0  # the one input that knows the whole speed
     past = list(torch.randn(4, 1, 8, 24, 32, generator=random))
-    link, pan = (
+    flow, pan = (
         0.3 * torch.rand(1, 3, 1, 1, generator=random).expand(1, 3, 24, 32),
         torch.tensor([9, -4, 0.0])[:, None, None],
     )
     with torch.no_grad():
-        still, turning = (next(model.forecast(past, [3], [link - extra] * 3)).departures for extra in (0, pan))
+        still, turning = (next(model.forecast(past, [3], [flow - extra] * 3)).forward_flow for extra in (0, pan))
     assert torch.allclose(turning - still, 3 * pan, atol=0.05)
 
 
 def test_a_false_match_in_the_past_is_ignored():
-    links = [torch.tensor([x, 0.0, 0.1]).view(1, 3, 1, 1).expand(1, 3, 8, 8) for x in (1, 2, -7)]
-    (step,) = MotionModel(8, 2).rollout(list(torch.ones(4, 1, 8, 8, 8)), 1, links)
-    assert step.departures[0, 0].mean().item() == pytest.approx(7, abs=0.3)
+    flows = [torch.tensor([x, 0.0, 0.1]).view(1, 3, 1, 1).expand(1, 3, 8, 8) for x in (1, 2, -7)]
+    (step,) = MotionModel(8, 2).rollout(list(torch.ones(4, 1, 8, 8, 8)), 1, flows)
+    assert step.forward_flow[0, 0].mean().item() == pytest.approx(7, abs=0.3)
 
 
 @pytest.mark.parametrize("seed", range(8))
 @pytest.mark.parametrize("steps", [1, 3, 9])
 def test_varied_paths_are_a_pinhole_cameras_view_of_steady_motion(seed, steps):
-    legs, future = torch.zeros(8, 3, 3, 6, 9).double(), torch.zeros(8, steps, 2, 6, 9).double()
-    legs[:, :, 2] = 0.7
-    varied = Paths(legs, future).varied(torch.zeros(8, 1, 6, 9), np.random.default_rng(seed))
-    places = torch.cat([varied.legs[:, :, :2].cumsum(1).flip(1), varied.future], 1)
+    history, future = torch.zeros(8, 3, 3, 6, 9).double(), torch.zeros(8, steps, 2, 6, 9).double()
+    history[:, :, 2] = 0.7
+    varied = Paths(history, future).varied(torch.zeros(8, 1, 6, 9), np.random.default_rng(seed))
+    places = torch.cat([varied.history[:, :, :2].cumsum(1).flip(1), varied.future], 1)
     times = torch.tensor([-3, -2, -1, *range(1, steps + 1)]).double()
     moving = places.movedim(1, -1)[places[:, 2].abs() > 1e-3]
     depths = times / moving * moving[:, 2:3].neg()  # as a share of the depth a step before
     slopes = depths.diff() / times.diff()
     assert len(moving) and (depths > 0).all()
     assert torch.allclose(slopes, slopes[:, :1].expand_as(slopes), atol=1e-6)
-    assert torch.equal(varied.legs[:, :, 2], legs[:, :, 2])
+    assert torch.equal(varied.history[:, :, 2], history[:, :, 2])
 
 
 def test_a_model_that_has_seen_only_still_video_learns_from_varied_motion():
@@ -148,7 +150,7 @@ def test_validation_and_training_share_no_frame_and_lose_none(seed):
     random = np.random.default_rng(seed)
     longest = int(random.choice([8, 30, 300]))
     lengths = {f"clip{n}": int(random.integers(5, longest)) for n in range(random.choice([2, 5, 40]))}
-    training, validation = split([Stretch(clip, 0, length) for clip, length in lengths.items()], lambda _: True)
+    training, validation = split([FrameRange(clip, 0, length) for clip, length in lengths.items()], lambda _: True)
     frames = [(clip, at) for clip, start, stop in training + validation for at in range(start, stop)]
     assert sorted(frames) == sorted((clip, at) for clip, length in lengths.items() for at in range(length))
     assert training
@@ -157,7 +159,7 @@ def test_validation_and_training_share_no_frame_and_lose_none(seed):
 
 
 def test_a_video_that_ends_in_credits_validates_on_the_last_part_that_moves():
-    training, validation = split([Stretch("film", 0, 100)], lambda stretch: stretch.start < 75)
+    training, validation = split([FrameRange("film", 0, 100)], lambda stretch: stretch.start < 75)
     assert (training, validation) == ([("film", 0, 70), ("film", 80, 100)], [("film", 70, 80)])
 
 
@@ -166,3 +168,12 @@ def test_a_model_that_takes_only_whole_steps_is_interpolated_between_them():
     one, two = (step.frame for step in model.rollout(past, 2))
     expected = [0.75 * past[-1] + 0.25 * one, one, (one + two) / 2]
     torch.testing.assert_close([step.frame for step in model.forecast(past, [0.25, 1, 1.5])], expected)
+
+
+@pytest.mark.parametrize("width", [12, 20, 40])
+def test_gradients_are_finite_at_widths_that_bfloat16_kernels_get_wrong(width):
+    frames = torch.rand(5, 1, width, 16, 32, generator=torch.manual_seed(0)).to(hardware.device())
+    for model in (PaperModel(width, 3), MotionModel(width, 3, hidden_width=width)):
+        model.prepare_training()
+        rollout_loss(model, Batch(frames, frames[:, :, :1]), 0).backward()
+        assert all(parameter.grad.isfinite().all() for parameter in model.parameters())

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from f2f.pipeline.runtime import hardware, pool
+from f2f.core import hardware, pool
 
 
 def pids(count, workers=None):

@@ -14,7 +14,7 @@ import torch
 from support import DETECTOR, F2F, assert_gone, cli_json, needs, offline, ray_workers, start_cli, tree, wait_for
 
 import f2f
-from f2f.pipeline.extraction import driver
+from f2f.pipeline.sources import discovery
 from f2f.pipeline.sources.video import Video
 
 
@@ -38,7 +38,7 @@ def test_a_run_talks_and_listens_on_loopback_only(store, videos, tmp_path):
     script = (
         "import sys, ray, f2f; videos, like, out = sys.argv[1:]\n"  # Ray imported first, and no __main__ guard
         "f2f.extract(videos, out + '/s', like=like, workers=2)\n"
-        "from f2f.pipeline.runtime.ray_start import ray_session\n"
+        "from f2f.core.ray_start import ray_session\n"
         "with ray_session():\n"  # a Ray that the program has started is used, and left running
         "    f2f.train(out + '/s', out + '/run', steps=2, levels='p4,p5')\n"
         "    assert ray.get(ray.put(7)) == 7\n"
@@ -103,15 +103,15 @@ def test_a_killed_worker_is_replaced(store, videos, tmp_path):
 @pytest.mark.slow
 def test_a_clip_that_keeps_killing_workers_is_reported_and_skipped(store, videos, tmp_path, monkeypatch):
     class Lethal(Video):
-        def _read(self, picks, timeline):
+        def _read(self, refs, timeline):
             os._exit(1)
 
     def with_a_lethal_clip(*args):
         sources, problems = find_sources(*args)
         return [Lethal(**vars(source)) if source.name == "short" else source for source in sources], problems
 
-    find_sources = driver.find_sources
-    monkeypatch.setattr(driver, "find_sources", with_a_lethal_clip)
+    find_sources = discovery.find_sources
+    monkeypatch.setattr(discovery, "find_sources", with_a_lethal_clip)
     with pytest.raises(f2f.SkippedError, match=r"short\.mp4: Its worker died 3 times"):
         f2f.extract(videos, tmp_path / "s", like=store, workers=2)
     assert f2f.FeatureStore.open(tmp_path / "s").clips == ["day 1/café", "long"]

@@ -10,7 +10,7 @@ import pytest
 from support import DETECTOR, FIXTURES, RUN, cli, drive, needs, start_cli, tree, wait_for, write_frames
 
 import f2f
-from f2f.storage.files import replacing, sole_writer
+from f2f.core.files import replacing, sole_writer
 
 COMMANDS = {
     "predict": (partial(f2f.predict, horizon="short"), "forecast.json", "forecast.mp4"),

@@ -45,7 +45,7 @@ def s3(tmp_path):
 
 
 def change(s3, statement):
-    script = f"from f2f.storage.files import open_files; files = open_files({URL!r}); {statement}"
+    script = f"from f2f.core.files import open_files; files = open_files({URL!r}); {statement}"
     subprocess.run([*s3["prefix"], sys.executable, "-c", script], env=s3["env"], check=True)
 
 
@@ -70,7 +70,7 @@ def test_a_store_on_s3_survives_a_dead_writer_and_damage_and_equals_a_local_one(
 
 def test_a_live_writer_keeps_others_out_and_wrong_keys_are_explained(s3, videos, tmp_path):
     script = (
-        "import time; from f2f.storage.files import open_files\n"
+        "import time; from f2f.core.files import open_files\n"
         f"with open_files({URL!r}).lock(): print(flush=True); time.sleep(120)"
     )
     holder = subprocess.Popen([*s3["prefix"], sys.executable, "-c", script], env=s3["env"], stdout=subprocess.PIPE)
@@ -86,7 +86,7 @@ def test_a_live_writer_keeps_others_out_and_wrong_keys_are_explained(s3, videos,
 LEASE_SCRIPT = f"""
 import pickle, sys
 from f2f.storage import s3
-from f2f.storage.errors import F2FError
+from f2f.core.errors import F2FError
 s3._HEARTBEAT_SECONDS = 0.4
 files = s3.Bucket({URL!r})
 try:

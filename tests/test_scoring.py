@@ -6,10 +6,10 @@ from pycocotools import mask as rle
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
+from f2f.core.instances import Instance, Instances, Mask
+from f2f.core.matching import Truth, average_precision, match
 from f2f.evaluation.truth import FrameTruth
 from f2f.pipeline.calibration.agreement import TARGETS, Outcome
-from f2f.pipeline.detector.instances import Instance, Instances, Mask
-from f2f.pipeline.detector.scoring import Truth, average_precision, match
 
 
 def square(top, left, side=12):

@@ -1,20 +1,26 @@
 import pytest
+from support import FPN
 
 import f2f
 from f2f.trainer.checkpoint import State
-from f2f.trainer.pace import Pace
-from f2f.trainer.settings import LEVEL_NAMES, resolve
+from f2f.trainer.scheduler import Scheduler
+from f2f.trainer.settings import resolve
 
 
 def from_text(tmp_path, text, **flags):
     (tmp_path / "s.toml").write_bytes(text.encode() if isinstance(text, str) else text)
-    return resolve(None, tmp_path / "s.toml", flags, LEVEL_NAMES)
+    return resolve(FPN, tmp_path / "s.toml", flags)[0]
 
 
 def test_flags_override_tables_which_override_shared_keys(tmp_path):
     settings = from_text(tmp_path, "batch = 2\nseed = 1\nminutes = 5\n[p2]\nbatch = 3\nseed = 2", seed=7, steps=9)
-    assert (settings.p2.batch, settings.p3.batch, settings.p2.seed, settings.p2.crop_pixels) == (3, 2, 7, 192)
-    assert (settings.p4.minutes, settings.p4.steps) == (None, 9)
+    assert (
+        settings.level(2).batch,
+        settings.level(3).batch,
+        settings.level(2).seed,
+        settings.level(2).crop_pixels,
+    ) == (3, 2, 7, 192)
+    assert (settings.level(4).minutes, settings.level(4).steps) == (None, 9)
 
 
 def test_a_file_saved_on_windows_reads_the_same(tmp_path):
@@ -34,7 +40,7 @@ def test_a_file_saved_on_windows_reads_the_same(tmp_path):
         ("steps = 5\nminutes = 1", "both set the budget"),
         ("batch: 2", "not TOML"),
         ("", "holds no settings"),
-        ('model = "Paper"', "motion or paper"),
+        ('model = "Paper"', "There are motion, paper"),
         ("batch = 2".encode("utf-16"), "UTF-8"),
     ],
 )
@@ -53,10 +59,14 @@ def test_mistakes_are_named_with_their_file(tmp_path, text, message):
     ],
 )
 def test_the_cityscapes_recipe_is_the_papers_schedule(level, optimiser, batch, single_steps, rates, epochs):
-    settings = resolve(None, "cityscapes", {}, LEVEL_NAMES)
+    settings = resolve(FPN, "cityscapes")[0]
     own = settings.level(level)
     assert (own.optimiser, own.batch, own.steps) == (optimiser, batch, single_steps + epochs * 2975 // batch)
-    paces = [Pace(own, State(step=step), 1, None) for step in (single_steps - 1, single_steps)]
-    assert [(pace.finetuning, pace.learning_rate) for pace in paces] == list(zip((False, True), rates))
-    handovers = [Pace(settings.p5, State(step=step), settings.p5_first_share, None) for step in (59_999, 60_000)]
-    assert [pace.done for pace in handovers] == [False, True]
+    schedulers = [Scheduler(own, State(step=step), 1, None) for step in (single_steps - 1, single_steps)]
+    assert [(scheduler.finetuning, scheduler.learning_rate) for scheduler in schedulers] == list(
+        zip((False, True), rates)
+    )
+    warm_starts = [
+        Scheduler(settings.level(5), State(step=step), settings.p5_first_share, None) for step in (59_999, 60_000)
+    ]
+    assert [scheduler.done for scheduler in warm_starts] == [False, True]

@@ -1,15 +1,13 @@
 """The shard framing, against the two reference implementations of Zarr."""
 
-import json
-
 import numpy as np
 import pytest
 import tensorstore
 import zarr
 
 import f2f
-from f2f.storage.files import Folder
-from f2f.storage.shards import ShardedArray
+from f2f.core.files import Folder
+from f2f.storage.shards import ShardedArray, metadata
 
 
 def random_array(seed, folder):
@@ -19,7 +17,7 @@ def random_array(seed, folder):
     array = ShardedArray(
         shape, str(random.choice(["int16", "uint8", "float16"])), 8, chunk, tuple("abcd"[: len(shape)])
     )
-    (folder / "zarr.json").write_text(json.dumps(array.metadata()))
+    (folder / "zarr.json").write_bytes(metadata(array))
     return array, random.integers(1, 250, shape).astype(array.dtype), random
 
 

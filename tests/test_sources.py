@@ -18,9 +18,9 @@ def only_source(path, sampling=EVERY_THIRD):
     return source
 
 
-def pictures(source, picks=slice(None)):
+def pictures(source, refs=slice(None)):
     timeline = source.scan()
-    return list(source.read(timeline.picks[picks], timeline))
+    return list(source.read(timeline.refs[refs], timeline))
 
 
 def write_stills(folder, numbers, name="{}.png"):
@@ -44,7 +44,7 @@ def write_stills(folder, numbers, name="{}.png"):
 )
 def test_frames_are_the_ones_their_indices_say_from_any_starting_point(tmp_path, name, codec):
     source = only_source(write_frames(tmp_path / name, [numbered(n) for n in range(100)], codec=codec))
-    assert [pick.frame for pick in source.scan().picks] == list(range(0, 100, 3))
+    assert [ref.frame for ref in source.scan().refs] == list(range(0, 100, 3))
     for start in (0, 1, 4, 17, 33):
         assert list(map(number_in, pictures(source, slice(start, None)))) == list(range(3 * start, 100, 3))
 
@@ -53,7 +53,7 @@ def test_frames_are_the_ones_their_indices_say_from_any_starting_point(tmp_path,
 def test_the_step_is_the_whole_number_of_frames_nearest_its_time(tmp_path, rate, step):
     path = write_frames(tmp_path / "a.mkv", [numbered(n) for n in range(45)], rate=rate)
     timeline = only_source(path, Sampling()).scan()
-    assert [pick.frame for pick in timeline.picks] == list(range(0, 45, step))
+    assert [ref.frame for ref in timeline.refs] == list(range(0, 45, step))
     assert timeline.step_seconds == pytest.approx(step / rate, abs=1e-3)
 
 
@@ -144,7 +144,7 @@ def test_cityscapes_sequences_that_share_a_number_stay_apart(tmp_path, below):
     write_stills(tmp_path / "leftImg8bit_sequence/val/f", range(100, 160), "f_000001_{:06d}_leftImg8bit.png")
     sources, _ = find_sources(tmp_path / below, "val", Sampling())
     assert [source.name for source in sources] == ["f/f_000001_000119", "f/f_000001_000149"]
-    assert [pick.frame for pick in sources[1].scan().picks] == [1, 4, 7, 10, 13, 16, 19]
+    assert [ref.frame for ref in sources[1].scan().refs] == [1, 4, 7, 10, 13, 16, 19]
     assert list(map(number_in, pictures(sources[1]))) == list(range(131, 150, 3))
 
 

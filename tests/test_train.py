@@ -13,14 +13,17 @@ from support import RUN, SIZE, drive, flip_bit, read_frames, tree, write_frames
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import f2f
+from f2f.core.weight_files import WeightFile
 from f2f.heads.examples import Examples
-from f2f.trainer import loop, pace, tensor_file
-from f2f.trainer.models.motion import MotionModel
+from f2f.inference import score_fitting
+from f2f.trainer import level as trainer
+from f2f.trainer import loop, scheduler
+from f2f.trainer.level_model import Batch
+from f2f.trainer.models.motion.network import MotionModel
 from f2f.trainer.objective import relative_error
 from f2f.trainer.run import Run
-from f2f.trainer.sampling import Batch, Sampler
+from f2f.trainer.sampling import Sampler
 from f2f.trainer.split import usable_shots
-from f2f.training import tuning
 
 
 def train(store, run, **options):
@@ -39,7 +42,7 @@ def settings_file(folder, text):
 @pytest.fixture(scope="module", autouse=True)
 def brief_validation():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(loop, "_VALIDATION_BATCHES", 1)
+        patch.setattr(trainer, "_VALIDATION_BATCHES", 1)
         yield
 
 
@@ -76,20 +79,20 @@ def test_the_best_validated_weights_are_kept_not_the_last(store, tmp_path, monke
         seen.append({name: value.clone() for name, value in model.state_dict().items()})
         return next(errors)
 
-    monkeypatch.setattr(loop, "relative_error", scripted)
-    monkeypatch.setattr(pace, "_FEWEST_STEPS_BETWEEN", 2)
+    monkeypatch.setattr(trainer, "relative_error", scripted)
+    monkeypatch.setattr(scheduler, "_FEWEST_STEPS_BETWEEN", 2)
     assert train(store, tmp_path, steps=6, levels="p5").levels["p5"].best_step == 4
     torch.testing.assert_close(safetensors.torch.load_file(tmp_path / "p5.safetensors"), seen[1], check_stride=False)
 
 
 def test_single_steps_come_first_and_finer_levels_start_from_p5(store, tmp_path, monkeypatch):
-    calls, real = [], loop.rollout_loss
+    calls, real = [], trainer.rollout_loss
 
     def watched(model, batch, weight):
         calls.append((model.level, len(batch.frames), model.embed.weight.detach().clone()))
         return real(model, batch, weight)
 
-    monkeypatch.setattr(loop, "rollout_loss", watched)
+    monkeypatch.setattr(trainer, "rollout_loss", watched)
     train(store, tmp_path / "run", steps=5, levels="p4,p5", config=settings_file(tmp_path, "finetune_share = 0.4"))
     p5, p4 = 5, 4
     assert [call[:2] for call in calls] == [(p5, 5)] * 2 + [(p4, 5)] * 3 + [(p4, 7)] * 2 + [(p5, 5)] + [(p5, 7)] * 2
@@ -98,8 +101,8 @@ def test_single_steps_come_first_and_finer_levels_start_from_p5(store, tmp_path,
 
 
 def test_without_a_budget_it_ends_when_validation_stops_improving(store, tmp_path, monkeypatch):
-    monkeypatch.setattr(loop, "relative_error", lambda *_: 0.8)
-    monkeypatch.setattr(pace, "_OPEN_STEPS_BETWEEN", 2)
+    monkeypatch.setattr(trainer, "relative_error", lambda *_: 0.8)
+    monkeypatch.setattr(scheduler, "_OPEN_STEPS_BETWEEN", 2)
     assert train(store, tmp_path, levels="p5").levels["p5"].step == 52  # 13 single steps, then 75% of fine-tuning
 
 
@@ -140,12 +143,12 @@ def test_a_disk_that_fills_during_a_save_loses_nothing(store, finished, tmp_path
 
 
 def test_a_loss_that_is_not_finite_never_reaches_a_checkpoint(store, run, monkeypatch):
-    before, real = weights(run), loop.rollout_loss
+    before, real = weights(run), trainer.rollout_loss
     monkeypatch.setattr(loop, "_SAVE_SECONDS", (0, 0))
-    monkeypatch.setattr(loop, "rollout_loss", lambda *args: real(*args) * float("nan"))
+    monkeypatch.setattr(trainer, "rollout_loss", lambda *args: real(*args) * float("nan"))
     with pytest.raises(f2f.F2FError, match=r"P5 stopped\. Its loss is not finite at step 16"):
         train(store, run, steps=40, levels="p5")
-    tensors, state = tensor_file.read(Run.open(run).files, "p5/checkpoint.safetensors")
+    tensors, state, _ = WeightFile.read(run / "p5/checkpoint.safetensors")
     assert (state["step"], weights(run)) == (6, before)
     assert all(tensor.isfinite().all() for tensor in tensors.values())
 
@@ -190,14 +193,14 @@ def test_a_new_budget_for_one_level_leaves_the_others_finished(store, run):
 
 
 def test_training_reads_while_clips_are_added(own_store, videos, finished, tmp_path, monkeypatch):
-    real, added = loop.rollout_loss, [shutil.copy(videos / "short.mp4", tmp_path / f"{name}.mp4") for name in "abc"]
+    real, added = trainer.rollout_loss, [shutil.copy(videos / "short.mp4", tmp_path / f"{name}.mp4") for name in "abc"]
 
     def adding(*args):
         if added:
             f2f.extract(added.pop(), own_store, workers=1)
         return real(*args)
 
-    monkeypatch.setattr(loop, "rollout_loss", adding)
+    monkeypatch.setattr(trainer, "rollout_loss", adding)
     train(own_store, tmp_path / "run", steps=6)
     assert len(f2f.FeatureStore.open(own_store).clips) == 6
     assert weights(tmp_path / "run") == weights(finished)
@@ -208,7 +211,7 @@ def test_init_starts_every_level_from_the_earlier_run(videos, store, tmp_path):
     frozen = settings_file(tmp_path, "learning_rate = 1e-12")
     train(tmp_path / "like", tmp_path / "run", init=RUN, steps=1, config=frozen)
     for level in (2, 3, 4, 5):
-        torch.testing.assert_close(Run.open(tmp_path / "run").weights(level), Run.open(RUN).weights(level))
+        torch.testing.assert_close(*(Run.open(run).model(level).state_dict() for run in (tmp_path / "run", RUN)))
     with pytest.raises(f2f.F2FError, match=r"another basis.*extract --like"):
         train(store, tmp_path / "other", init=RUN)
 
@@ -238,8 +241,8 @@ def test_a_run_is_not_used_until_its_scores_fit_its_weights(store, run, videos, 
         (run / "confidence.json").unlink()
     else:
         with monkeypatch.context() as patch:
-            patch.setattr(tuning, "tune", lambda *_: 0)
-            patch.setattr(loop, "relative_error", lambda *_: 0.0)
+            patch.setattr(score_fitting, "calibrate_scores", lambda *_: 0)
+            patch.setattr(trainer, "relative_error", lambda *_: 0.0)
             train(store, run, steps=7)
     for use in (f2f.Forecaster.load, lambda run: f2f.evaluate(run, videos / "day 1", workers=1)):
         with pytest.raises(f2f.F2FError, match=r"has not finished training.*f2f train"):
@@ -276,7 +279,7 @@ def test_where_nothing_changes_all_weights_validate_alike():
 
 
 def test_a_tiny_clip_shrinks_no_other_clips_crops(odd_clips, finished):
-    shots, settings = usable_shots(map(odd_clips.record, odd_clips.clips)), Run.open(finished).record.settings.p2
+    shots, settings = usable_shots(odd_clips), Run.open(finished).record.settings.level(2)
     sampler = Sampler(odd_clips, shots, 2, settings, codes=4, steps=1, device="cpu")
     sizes = Counter(sampler.batch(number).frames.shape[-2:] for number in range(100))
     assert sizes[32, 48] + sizes[8, 8] == 100

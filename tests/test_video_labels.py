@@ -14,14 +14,14 @@ from pycocotools.cocoeval import COCOeval
 from support import RUN, SHARED, SIZE, needs_shared, write_frames
 
 import f2f
-from f2f.evaluation import driver, methods
+from f2f.core.instances import regions
+from f2f.evaluation import methods, scoring
+from f2f.evaluation.metrics.identity import TrackedFrame, identity_counts, idf1
 from f2f.labels import rle
 from f2f.labels.clips import ClipName, ImageIndex
 from f2f.labels.formats import open_labels
-from f2f.metrics.identity import TrackedFrame, identity_counts, idf1
-from f2f.pipeline.detector.instances import regions
-from f2f.showcase.render import render
-from f2f.showcase.world import make_street
+from f2f.synthetic.render import render
+from f2f.synthetic.world import make_street
 
 FRAMES, KINDS = 19, {24: 2, 26: 1}
 CATEGORIES = [{"id": 1, "name": "car"}, {"id": 2, "name": "person"}]
@@ -128,7 +128,11 @@ def test_a_labels_classes_can_be_given_the_detectors_names(data, expected, tmp_p
 
 
 def test_box_ap_equals_pycocotools_and_parts_change_no_track(data, expected, monkeypatch):
-    predictions, copy, frames = [], methods.METHODS["copy"], iter(sorted(range(12, FRAMES), key=lambda n: (-n % 3, n)))
+    predictions, copy, frames = (
+        [],
+        methods.METHODS["copy"].forecast,
+        iter(sorted(range(12, FRAMES), key=lambda n: (-n % 3, n))),
+    )
 
     def watched(kit, asked):
         found, frame = copy(kit, asked), next(frames)
@@ -139,8 +143,8 @@ def test_box_ap_equals_pycocotools_and_parts_change_no_track(data, expected, mon
             )
         return found
 
-    monkeypatch.setitem(methods.METHODS, "copy", watched)
-    monkeypatch.setattr(driver, "_PART_FRAMES", 1)
+    monkeypatch.setitem(methods.METHODS, "copy", methods.Method(watched))
+    monkeypatch.setattr(scoring, "_PART_FRAMES", 1)
     assert scores(data / "walk.mkv", data / "coco.json") == pytest.approx(expected)
     truth = COCO(data / "coco.json")
     truth.dataset["info"] = {}

@@ -1,19 +1,20 @@
-"""Everything one level's trainer needs to carry on, in one file."""
+"""Everything that a training needs to carry on, in one file."""
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from f2f.storage.files import Folder
-from f2f.trainer import tensor_file
-from f2f.trainer.run import Run, checkpoint_key
+from f2f.core.errors import F2FError
+from f2f.core.weight_files import WeightFile
+from f2f.trainer.run import CHECKPOINT, Run
 
 
 @dataclass
@@ -37,32 +38,34 @@ class State:
 
 
 def read_state(run: Run, level: int) -> State:
-    loaded = tensor_file.read(run.files, checkpoint_key(level))
-    return State(**loaded[1]) if loaded else State()
+    file = WeightFile.read(run.path(level, CHECKPOINT))
+    return State(**file.note) if file else State()
 
 
-def save(
-    files: Folder, key: str, model: nn.Module, optimiser: Optimizer, note: object, best: Mapping[str, Tensor]
-) -> None:
+def save(path: Path, model: nn.Module, optimiser: Optimizer, note: object, best: Mapping[str, Tensor]) -> None:
     groups = {"model": model.state_dict(), "best": best} | optimiser.state_dict()["state"]
     tensors = {f"{group}/{name}": value for group, members in groups.items() for name, value in members.items()}
-    tensor_file.write(files, key, tensors, note)
+    WeightFile(tensors, note).write(path)
 
 
-def restore(files: Folder, key: str, model: nn.Module, optimiser: Optimizer) -> tuple[Any, dict[str, Tensor]] | None:
+def restore(path: Path, model: nn.Module, optimiser: Optimizer) -> tuple[Any, dict[str, Tensor]] | None:
     """Load the model and the optimiser, and return the note and the best weights; None without a checkpoint."""
-    loaded = tensor_file.read(files, key)
-    if loaded is None:
+    if (file := WeightFile.read(path)) is None:
         return None
     groups: dict[str, dict[str, Tensor]] = defaultdict(dict)
-    for path, value in loaded[0].items():
-        group, _, name = path.partition("/")
+    for key, value in file.tensors.items():
+        group, _, name = key.partition("/")
         groups[group][name] = value
-    model.load_state_dict(groups["model"])
+    try:
+        model.load_state_dict(groups["model"])
+    except RuntimeError as error:
+        raise F2FError(
+            f"{path} does not fit the model. If its code has changed, restore that or start anew."
+        ) from error
     moments: dict[int, dict[str, Tensor]] = defaultdict(dict)
     for index, parameter in enumerate(optimiser.param_groups[0]["params"]):
         for name, value in groups[str(index)].items():
             # In its parameter's memory layout, as in an unbroken run: fused optimisers rely on that.
             moments[index][name] = torch.empty_like(parameter).copy_(value) if value.ndim else value
     optimiser.load_state_dict(optimiser.state_dict() | {"state": moments})
-    return loaded[1], groups["best"]
+    return file.note, groups["best"]

@@ -1,4 +1,4 @@
-"""The live table of the four levels, and the loss plot. Both are drawn from the journals."""
+"""The live table of the levels, and the loss plot. Both are drawn from the logs."""
 
 import threading
 from collections.abc import Iterator, Sequence
@@ -8,10 +8,9 @@ from rich import box
 from rich.live import Live
 from rich.table import Table
 
-from f2f.pipeline.runtime.console import LOG_SECONDS, console, duration
-from f2f.storage.files import replacing
-from f2f.storage.layout import LEVELS
-from f2f.trainer.journal import entries
+from f2f.core.console import LOG_SECONDS, console, duration
+from f2f.core.files import replacing
+from f2f.trainer.logger import entries
 from f2f.trainer.run import Run
 
 PLOT = "loss.png"
@@ -57,14 +56,14 @@ def plot(run: Run) -> None:
 
     figure = Figure(figsize=(10, 4), layout="constrained")
     losses, errors = figure.subplots(1, 2)
-    for level in LEVELS:
+    for level in run.shape.levels:
         lines = entries(run, level)
         for axes, key in ((losses, "loss"), (errors, "validation")):
             points = [line for line in lines if key in line]
             axes.plot(
                 [line["step"] for line in points], [line[key] for line in points], ".-", ms=3, lw=1, label=f"P{level}"
             )
-    losses.set(title="Training loss, a forecast step", xlabel="step", yscale="log")
+    losses.set(title="Training loss, a time step", xlabel="step", yscale="log")
     errors.set(title="Validation error, relative to copying the last frame", xlabel="step")
     errors.axhline(1, color="grey", lw=1, ls="--")
     errors.legend()

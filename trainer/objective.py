@@ -5,9 +5,8 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor, nn
 
-from f2f.storage.layout import INPUT_FRAMES
-from f2f.trainer.models.base import LevelModel
-from f2f.trainer.sampling import Batch
+from f2f.core.windows import INPUT_FRAMES
+from f2f.trainer.level_model import Batch, LevelModel
 from f2f.trainer.settings import LevelSettings
 
 _NO_CHANGE = 1e-6
@@ -20,16 +19,16 @@ def make_optimiser(model: nn.Module, settings: LevelSettings) -> torch.optim.Opt
 
 
 def rollout_loss(model: LevelModel, batch: Batch, object_weight: float) -> Tensor:
-    """Mean squared error of each forecast and its drafts, summed over the future frames, and the model's own loss."""
+    """Mean squared error of each forecast and auxiliary output, summed over the future, and the model's own loss."""
     past, future = list(batch.frames[:INPUT_FRAMES]), batch.frames[INPUT_FRAMES:]
-    links = model.links(past)
-    steps = list(model.rollout(past, len(future), links=links))
+    flows = model.backward_flows(past)
+    predictions = list(model.rollout(past, len(future), flows))
     errors = [
         share * _error(frame, target[..., ::stride, ::stride], weight[..., ::stride, ::stride])
-        for step, target, weight in zip(steps, future, _weights(batch, object_weight))
-        for frame, stride, share in [(step.frame, 1, 1.0), *step.drafts]
+        for prediction, target, weight in zip(predictions, future, _weights(batch, object_weight))
+        for frame, stride, share in [(prediction.frame, 1, 1.0), *prediction.auxiliary]
     ]
-    return torch.stack(errors).sum() + model.motion_loss(steps, batch, links)
+    return torch.stack(errors).sum() + model.extra_loss(predictions, batch, flows)
 
 
 @torch.no_grad()
@@ -41,8 +40,8 @@ def relative_error(model: LevelModel, batches: Iterable[Batch], object_weight: f
     forecast = copy = 0.0
     for batch in batches:
         past, future = list(batch.frames[:INPUT_FRAMES]), batch.frames[INPUT_FRAMES:]
-        for step, target, weight in zip(model.rollout(past, len(future)), future, _weights(batch, object_weight)):
-            forecast += _error(step.frame, target, weight).item()
+        for prediction, target, weight in zip(model.rollout(past, len(future)), future, _weights(batch, object_weight)):
+            forecast += _error(prediction.frame, target, weight).item()
             copy += _error(past[-1], target, weight).item()
     return forecast / max(copy, _NO_CHANGE) if copy > _NO_CHANGE or not forecast < torch.inf else 1.0
 

@@ -7,32 +7,51 @@ from dataclasses import replace
 from functools import partial
 from statistics import median_low
 
-from f2f.pipeline.runtime.console import say
-from f2f.storage.errors import F2FError
-from f2f.storage.files import Folder
+from f2f.core.console import say
+from f2f.core.errors import F2FError
+from f2f.core.files import Folder
+from f2f.core.options import listed
+from f2f.core.weight_files import WeightFile
+from f2f.core.windows import INPUT_FRAMES
 from f2f.storage.header import Header
-from f2f.storage.layout import INPUT_FRAMES, LEVELS
+from f2f.storage.pyramid import PyramidShape
 from f2f.storage.records import Clip
 from f2f.storage.store import FeatureStore
-from f2f.trainer import tensor_file
 from f2f.trainer.checkpoint import read_state
-from f2f.trainer.pace import progress_under
-from f2f.trainer.run import FORMAT_VERSION, HANDOVER, STORE, Run, RunRecord, checkpoint_key, start_key, weights_key
+from f2f.trainer.run import (
+    CHECKPOINT,
+    FORMAT_VERSION,
+    INITIAL,
+    STORE,
+    WARM_START,
+    Run,
+    RunRecord,
+)
+from f2f.trainer.scheduler import progress_under
 from f2f.trainer.settings import Settings
 from f2f.trainer.split import objects_move, split, usable_shots
 
 
-def create_run(files: Folder, store: FeatureStore, settings: Settings, init: Run | None) -> Run:
+def chosen_levels(names: str | Sequence[str] | None, shape: PyramidShape) -> list[int]:
+    given = set(shape.names if names is None else listed(names))
+    if given - set(shape.names):
+        raise F2FError(f"--levels must name some of {','.join(shape.names)}, not {names!r}.")
+    return [level for level, name in zip(shape.levels, shape.names) if name in given]
+
+
+def create_run(
+    files: Folder, store: FeatureStore, settings: Settings, model: str | type | None, init: Run | None
+) -> Run:
     """The record is written last: until it is there, the folder is not a run."""
     if not store.clips:
         raise F2FError(f"{store.files.location} has no clips yet. Add some with `f2f extract`.")
     if init:
         _check_init(init, store, settings)
-        for level, weights in [(level, init.weights(level)) for level in LEVELS]:
-            tensor_file.write(files, start_key(level), weights)
+        for level, weights in [(level, init.weights(level)) for level in init.shape.levels]:
+            WeightFile(weights).write(files.path / f"p{level}" / INITIAL)
     Header.create(Folder(files.path / STORE), store.manifest, store.header.basis, store.header.detector())
     clips = [store.record(name) for name in store.clips]
-    if not (shots := usable_shots(clips)):
+    if not (shots := usable_shots(store)):
         raise F2FError(
             f"No shot of {store.files.location} has {INPUT_FRAMES + 1} stored frames between its scene cuts. "
             "Add longer shots, or extract with a smaller step."
@@ -51,13 +70,12 @@ def create_run(files: Folder, store: FeatureStore, settings: Settings, init: Run
         init=init.digest() if init else None,
         step_seconds=_common_step(clips),
     )
-    return Run(files, record).save()
+    return Run(files, record, model).save()
 
 
 def continue_run(run: Run, store: FeatureStore, settings: Settings, init: Run | None, retrain: Sequence[int]) -> Run:
     """Take on a new budget or a moved store, and refuse any other change. Levels in `retrain` begin again."""
     record, where = run.record, run.files.location
-    _check_store(run, store)
     # While a retraining is under way, the same command resumes it.
     states = {level: read_state(run, level) for level in retrain}
     over = all(progress_under(record.settings.level(level), state) >= 1 for level, state in states.items())
@@ -72,10 +90,10 @@ def continue_run(run: Run, store: FeatureStore, settings: Settings, init: Run | 
             "folder, or begin chosen levels again with --retrain."
         )
     for level in retrain if over or record.settings.differences(settings) else ():
-        if previous := run.files.read(weights_key(level)):
+        if previous := run.files.read(run.path(level).name):
             run.files.write(f"p{level}/previous.safetensors", previous)
         for key in [*run.files.walk(f"p{level}")]:
-            if key == checkpoint_key(level) or key == HANDOVER or "tfevents" in key:
+            if key.endswith((CHECKPOINT, WARM_START)) or "tfevents" in key:
                 run.files.delete(key)
     step_seconds = _common_step([store.record(name) for name in record.clips])
     updated = record.model_copy(
@@ -95,7 +113,7 @@ def _common_step(clips: Sequence[Clip]) -> float | None:
     return median_low(steps) if max(steps) < 1.02 * min(steps) else None
 
 
-def _check_store(run: Run, store: FeatureStore) -> None:
+def check_store(run: Run, store: FeatureStore) -> None:
     before, present = run.header.manifest, set(store.clips)
     fields = ((name, value) for name, value in before if name != "version")
     changes = [f"another {name}" for name, value in fields if getattr(store.manifest, name) != value]
@@ -126,5 +144,7 @@ def _check_init(init: Run, store: FeatureStore, settings: Settings) -> None:
             f"{store.files.location} has another basis than the store that {where} was trained on, so those weights "
             f"mean nothing here. Make the store with `f2f extract --like {where}/{STORE}`."
         )
-    if init.record.settings.model != settings.model:
-        raise F2FError(f"{where} holds the {init.record.settings.model} model. Pass that as --model.")
+    if (own := init.record.settings).model != settings.model:
+        raise F2FError(f"{where} holds the {own.model} model. Pass that as --model.")
+    if not own.hyperparameters.items() <= settings.hyperparameters.items():
+        raise F2FError(f"{where} has the hyperparameters {own.hyperparameters}. Leave [hyperparameters] out.")

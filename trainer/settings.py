@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from f2f.pipeline.runtime.options import read_toml
-from f2f.storage.errors import F2FError
-from f2f.storage.files import local_path
-from f2f.storage.layout import LEVELS
+from f2f.core.errors import F2FError
+from f2f.core.files import local_path
+from f2f.core.options import read_toml
+from f2f.storage.pyramid import PyramidShape, for_level
+from f2f.trainer.model_spec import DEFAULT_MODEL, ModelSpec
 
 RECIPES = Path(__file__).with_name("recipes")
-LEVEL_NAMES = tuple(f"p{level}" for level in LEVELS)
 _BUDGETS = {"minutes", "steps"}
+_CROP_PIXELS = {2: 192, 3: 256, 4: 352, 5: 512}
 
 
 class _Checked(BaseModel):
@@ -26,81 +28,103 @@ class LevelSettings(_Checked):
     minutes: float | None = Field(None, gt=0)
     steps: int | None = Field(None, ge=1)
     seed: int = Field(0, ge=0, lt=2**63)
-    optimiser: Literal["adamw", "adam", "sgd"]
-    learning_rate: float = Field(gt=0)
-    finetune_learning_rate: float = Field(gt=0)
-    anneal: bool
+    optimiser: Literal["adamw", "adam", "sgd"] = "adamw"
+    learning_rate: float = Field(3e-3, gt=0)
+    finetune_learning_rate: float = Field(3e-3, gt=0)
+    anneal: bool = True
     """Whether the learning rate falls to zero over the fine-tuning."""
-    finetune_share: float = Field(ge=0, lt=1)
-    """The last part of training, in which forecasts are fed back as inputs."""
-    unroll: int = Field(ge=1, le=9)
-    batch: int = Field(ge=1, le=4096)
+    finetune_share: float = Field(0.75, ge=0, lt=1)
+    """The last part of training, which forecasts `unroll` time steps and not one."""
+    unroll: int = Field(3, ge=1, le=9)
+    batch: int = Field(4, ge=1, le=4096)
     crop_pixels: int = Field(ge=0)
     """The side of a training crop, or 0 for whole frames."""
-    augment: bool
+    augment: bool = True
     """Whether windows are mirrored and panned, and their paths varied, at random."""
-    object_weight: float = Field(ge=0)
+    object_weight: float = Field(4, ge=0)
     """Added to a cell's weight in the loss, times its objectness."""
-    max_gradient: float = Field(ge=0)
+    max_gradient: float = Field(1, ge=0)
     """The norm that gradients are clipped to, or 0 for none."""
 
 
 class Settings(_Checked):
-    model: Literal["motion", "paper"]
-    p5_start: bool
-    p5_first_share: float = Field(gt=0, lt=1)
-    """How much of its own training P5 does before the others start from it."""
-    p2: LevelSettings
-    p3: LevelSettings
-    p4: LevelSettings
-    p5: LevelSettings
+    model: str
+    hyperparameters: dict[str, Any] = Field(default_factory=dict)
+    """The arguments of the model's constructor."""
+    p5_start: bool = True
+    """Whether the finer levels start from the coarsest one's weights. That is P5 in most pyramids."""
+    p5_first_share: float = Field(0.25, gt=0, lt=1)
+    """How much of its own training the coarsest level does before that."""
+    levels: dict[str, LevelSettings]
 
     def level(self, level: int) -> LevelSettings:
-        return getattr(self, f"p{level}")
+        return self.levels[f"p{level}"]
 
     def differences(self, other: Settings, ignore: Collection[str] = ()) -> list[str]:
         """What `other` changes, budgets and the levels in `ignore` aside."""
-        before, after = _flat(self.model_dump(exclude=set(ignore))), _flat(other.model_dump())
-        changed = (key for key in before if before[key] != after[key] and not key.endswith(tuple(_BUDGETS)))
-        return [f"{key} = {before[key]}, not {after[key]}" for key in changed]
+        before, after = _flat(self, ignore), _flat(other, ignore)
+        return [f"{key} = {value}, not {after.get(key)}" for key, value in before.items() if value != after.get(key)]
 
 
 def resolve(
-    saved: Settings | None, config: str | Path | None, flags: Mapping[str, Any], levels: Collection[str]
-) -> Settings:
-    """Lay the file and the flags over a run's saved settings, or over the model's defaults for a new run.
+    shape: PyramidShape,
+    config: str | Path | None = None,
+    flags: Mapping[str, Any] | None = None,
+    *,
+    saved: Settings | None = None,
+    init: Settings | None = None,
+    levels: Collection[str] = (),
+) -> tuple[Settings, ModelSpec]:
+    """Lay the file and the flags over a run's `saved` settings, or over the model's defaults for a new run.
 
-    Level settings given by flag, or outside a level's table, apply to the `levels` being trained.
+    A new run takes its model and hyperparameters from `init`. In a saved one, level settings that are given by flag,
+    or outside a level's table, apply only to the `levels` being trained.
     """
-    layers = [_read(config) if config else {}, {key: value for key, value in flags.items() if value is not None}]
-    model = layers[1].get("model") or layers[0].get("model") or (saved.model if saved else "motion")
-    if model not in ("motion", "paper"):
-        origin = "--model" if flags.get("model") else f"In {config}, model"
-        raise F2FError(f"{origin} must be motion or paper, not {model!r}.")
-    if saved and saved.model == model:
+    file = _read(config) if config else {}
+    given = {key: value for key, value in (flags or {}).items() if value is not None}
+    earlier, named = saved or init, file.pop("model", None)
+    if "model" in given:
+        spec = ModelSpec.given(given.pop("model"))
+    elif named is not None:
+        spec = ModelSpec.installed(named, str(config))
+    else:
+        spec = ModelSpec.installed(earlier.model if earlier else DEFAULT_MODEL, "The run")
+    same_model = earlier if earlier and spec.is_named(earlier.model) else None
+    layers = [(file, f"In {config}, "), (given, "Among the options, ")]
+    if saved and same_model:
         merged = saved.model_dump()
     else:
-        merged = _overlay({name: {} for name in LEVEL_NAMES}, _read(RECIPES / f"{model}.toml"), LEVEL_NAMES)
-    for layer, origin in zip(layers, (f"In {config}, ", "Among the options, ")):
-        merged = _overlay(merged, layer, levels)
+        crops = {f"p{level}": {"crop_pixels": for_level(_CROP_PIXELS, level)} for level in shape.levels}
+        model = same_model.model_dump(include={"model", "hyperparameters"}) if same_model else {"model": spec.name}
+        merged, levels = {"hyperparameters": {}, "levels": crops} | model, shape.names
+        recipe = {key: value for key, value in spec.recipe.items() if key in levels or not re.fullmatch(r"p\d", key)}
+        layers.insert(0, (recipe, f"In the recipe of {spec.name}, "))
+    for layer, origin in layers:
         try:
+            merged = _overlay(merged, layer, levels)
             settings = Settings.model_validate(merged)
-        except ValidationError as error:
-            raise F2FError(origin + _explained(error)) from error
-        if any(settings.level(level).minutes and settings.level(level).steps for level in LEVELS):
+            settings = settings.model_copy(update={"hyperparameters": spec.hyperparameters(settings.hyperparameters)})
+        except (ValidationError, F2FError) as error:
+            raise F2FError(origin + _explained(error, shape)) from error
+        if any(own.minutes and own.steps for own in settings.levels.values()):
             raise F2FError(f"{origin}minutes and steps both set the budget. Give one of them.")
-    return settings
+    return settings, spec
 
 
 def _overlay(base: dict[str, Any], layer: Mapping[str, Any], levels: Collection[str]) -> dict[str, Any]:
+    """`layer` has the form of a file: level settings at the top, and a table for each level."""
+    tables = {name: layer.get(name, {}) for name in (*base["levels"], "hyperparameters")}
+    if wrong := next((name for name, table in tables.items() if not isinstance(table, dict)), None):
+        raise F2FError(f"{wrong} cannot be {tables[wrong]!r}. It must be a table, as in [{wrong}].")
+    if "levels" in layer:
+        raise F2FError("there is no setting 'levels'. Pass --levels.")
     shared = {key: value for key, value in layer.items() if key in LevelSettings.model_fields}
-    merged = base | {key: value for key, value in layer.items() if key not in shared}
-    for name in LEVEL_NAMES:
-        if isinstance(merged[name], dict):
-            merged[name] = base[name]
-            for table in (shared if name in levels else {}, layer.get(name, {})):
-                replaced = dict.fromkeys(_BUDGETS) if _BUDGETS & table.keys() else {}
-                merged[name] = merged[name] | replaced | table
+    merged = base | {key: value for key, value in layer.items() if key not in shared and key not in tables}
+    merged |= {"hyperparameters": base["hyperparameters"] | tables["hyperparameters"], "levels": {}}
+    for name, own in base["levels"].items():
+        for table in (shared if name in levels else {}, tables[name]):
+            own = own | (dict.fromkeys(_BUDGETS) if _BUDGETS & table.keys() else {}) | table
+        merged["levels"][name] = own
     return merged
 
 
@@ -113,15 +137,23 @@ def _read(config: str | Path) -> dict[str, Any]:
     return read_toml(path)
 
 
-def _explained(error: ValidationError) -> str:
+def _explained(error: ValidationError | F2FError, shape: PyramidShape) -> str:
+    if isinstance(error, F2FError):
+        return str(error)
     first = error.errors()[0]
-    key = ".".join(map(str, first["loc"]))
+    key = ".".join(map(str, first["loc"])).removeprefix("levels.")
     if first["type"] == "extra_forbidden":
-        known = ", ".join([*Settings.model_fields, *LevelSettings.model_fields])
-        return f"there is no setting {key!r}. The settings are: {known}."
+        known = [
+            *(name for name in Settings.model_fields if name != "levels"),
+            *shape.names,
+            *LevelSettings.model_fields,
+        ]
+        return f"there is no setting {key!r}. The settings are: {', '.join(known)}."
     return f"{key} cannot be {first['input']!r}. {first['msg']}."
 
 
-def _flat(settings: dict[str, Any]) -> dict[str, Any]:
-    flat = {key: value for key, value in settings.items() if key not in LEVEL_NAMES}
-    return flat | {f"{name}.{key}": value for name in LEVEL_NAMES for key, value in settings.get(name, {}).items()}
+def _flat(settings: Settings, ignore: Collection[str]) -> dict[str, Any]:
+    tables = {name: own.model_dump(exclude=_BUDGETS) for name, own in settings.levels.items() if name not in ignore}
+    tables["hyperparameters"] = settings.hyperparameters
+    nested = {f"{name}.{key}": value for name, table in tables.items() for key, value in table.items()}
+    return settings.model_dump(exclude={"levels", "hyperparameters"}) | nested

@@ -7,24 +7,23 @@ from dataclasses import dataclass, field
 from functools import cache, cached_property, partial
 from itertools import pairwise
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
 
-from f2f.baselines import flow
-from f2f.baselines.driver import baseline_file
-from f2f.baselines.nearest import Nearest, store_of
-from f2f.baselines.painters import LabelPainter, Painter
-from f2f.pipeline.detector.instances import Instances
-from f2f.pipeline.detector.weights import load_weights
-from f2f.pipeline.detector.whole import Detector
-from f2f.pipeline.runtime import hardware
+from f2f.core import hardware
+from f2f.core.errors import F2FError
+from f2f.core.files import file_sha256
+from f2f.core.instances import Instances
+from f2f.core.records import sha256
+from f2f.evaluation.baselines import flow
+from f2f.evaluation.baselines.nearest import Nearest, store_of
+from f2f.evaluation.baselines.next_frame import NextFramePredictor, NextLabelPredictor
+from f2f.evaluation.baselines.training import baseline_file
+from f2f.inference.forecaster import HORIZONS, Forecaster, Observation, digest
+from f2f.pipeline.detectors.predictor import Predictor
 from f2f.pipeline.sources.sizes import network_size, resized
-from f2f.prediction.forecaster import HORIZONS, Forecaster, Observation, digest
-from f2f.storage.errors import F2FError
-from f2f.storage.layout import LEVELS
-from f2f.storage.records import sha256
 from f2f.trainer.run import Run
 
 T = TypeVar("T")
@@ -45,7 +44,7 @@ class Frame:
 
 
 @dataclass(frozen=True)
-class Question:
+class Sample:
     """What lies `steps` steps after the four frames `past`? Only the oracle may look at `future`."""
 
     past: Sequence[Frame]
@@ -53,15 +52,15 @@ class Question:
     future: Frame
 
 
-class Toolkit:
+class ModelCache:
     """The networks that methods draw on, each loaded when first needed."""
 
     def __init__(self, run: Run, head: Path | None) -> None:
         self.run, self.forecaster, self._other_head = run, Forecaster(run, head=head), bool(head)
-        self.sampling, self.classes = self.forecaster.sampling, self.forecaster.weights.architecture.classes
-        self.models = cache(self.forecaster.models)
+        self.sampling, self.classes = self.forecaster.sampling, self.forecaster.detector.classes
+        self.levels = cache(self.forecaster.models)
         self.detector = cache(self._trained_detector)
-        self.s2s = cache(lambda name: LabelPainter(len(self.classes)).loaded(baseline_file(run, name)))
+        self.s2s = cache(lambda name: NextLabelPredictor(len(self.classes)).loaded(baseline_file(run, name)))
 
     def detections(self, frame: Frame) -> Instances:
         """The detector on a real frame: uncompressed and in float32, so the same on any hardware."""
@@ -79,84 +78,124 @@ class Toolkit:
     def velocities(self, frame: Frame, before: Frame) -> np.ndarray:
         return frame.once("velocities", lambda: flow.velocities(frame.pixels, before.pixels))
 
-    def _trained_detector(self, name: str, frames: int = 1) -> Detector:
-        return Detector(load_weights(baseline_file(self.run, name), frames), self.sampling, hardware.fast_dtype())
+    def _trained_detector(self, name: str, frames: int = 1) -> Predictor:
+        from f2f.pipeline.detectors.mask_rcnn import MaskRCNNDetector, load_weights
+
+        return Predictor(
+            MaskRCNNDetector(load_weights(baseline_file(self.run, name), frames)), self.sampling, hardware.fast_dtype()
+        )
 
     @cached_property
     def nearest(self) -> Nearest:
         return Nearest(self.forecaster)
 
     @cached_property
-    def x2x(self) -> Painter:
-        return Painter().loaded(baseline_file(self.run, "x2x"))
+    def x2x(self) -> NextFramePredictor:
+        return NextFramePredictor().loaded(baseline_file(self.run, "x2x"))
 
     @cached_property
-    def _detector(self) -> Detector:
-        return Detector(self.forecaster.weights, self.sampling, torch.float32)
+    def _detector(self) -> Predictor:
+        return Predictor(self.forecaster.detector, self.sampling, torch.float32)
+
+
+class Method(NamedTuple):
+    forecast: Callable[[ModelCache, Sample], Instances]
+    requires: Callable[[Run, Mapping[str, int]], object] = lambda run, horizons: None
+    """Checks before any work that the run has what it needs. What it returns changes whenever that does."""
 
 
 def _f2f(
-    kit: Toolkit,
-    asked: Question,
-    finest: int = LEVELS[0],
+    models: ModelCache,
+    sample: Sample,
+    finest: int = 0,
     finetuned: bool = True,
-    shared: int | None = None,
-    tuned: bool = True,
+    shared: bool = False,
+    calibrated: bool = True,
     blend: bool = True,
 ) -> Instances:
-    forecaster, past = kit.forecaster, [kit.observation(frame) for frame in asked.past]
-    links = [
-        frame.once("links", partial(forecaster.link, new, old))
-        for frame, (old, new) in zip(asked.past[1:], pairwise(past))
+    forecaster, past = models.forecaster, [models.observation(frame) for frame in sample.past]
+    flows = [
+        frame.once("flows", partial(forecaster.backward_flows, new, old))
+        for frame, (old, new) in zip(sample.past[1:], pairwise(past))
     ]
-    models = {level: model for level, model in kit.models(finetuned, shared, tuned).items() if level >= finest}
-    (future,) = forecaster.rollout(past, [asked.steps], links, models)
-    return forecaster.instances(future, blend) if tuned else forecaster.raw(future)
+    by_level = models.levels(finetuned, models.run.shape.coarsest if shared else None, calibrated)
+    (future,) = forecaster.rollout(past, [sample.steps], flows, {at: x for at, x in by_level.items() if at >= finest})
+    return forecaster.instances(future, blend) if calibrated else forecaster.raw(future)
 
 
-def _by_flow(kit: Toolkit, asked: Question, move: Callable[[Instances, np.ndarray, int], Instances]) -> Instances:
-    return move(kit.seen(asked.past[-1]), kit.velocities(asked.past[-1], asked.past[-2]), asked.steps)
+def _ablation(finest: int = 0, shared: bool = False) -> Method:
+    """One level stands in for another, or lends it its weights."""
+
+    def requires(run: Run, horizons: Mapping[str, int]) -> None:
+        if not run.shape.shared or finest > run.shape.coarsest:
+            raise F2FError(f"The level ablations need a pyramid like Mask R-CNN's, not {run.shape}. Leave them out.")
+
+    return Method(partial(_f2f, finest=finest, shared=shared), requires)
 
 
-def _h2f(kit: Toolkit, asked: Question) -> Instances:
-    return kit.detector(f"h2f-{_HORIZON_OF[asked.steps]}", len(asked.past))(*(frame.pixels for frame in asked.past))
+def _trained(kind: str, *names: str) -> Callable[[Run, Mapping[str, int]], object]:
+    """Files from `baseline train`. Without names, there is one for each horizon."""
+
+    def requires(run: Run, horizons: Mapping[str, int]) -> list[bytes]:
+        paths = [baseline_file(run, name) for name in names or (f"{kind}-{horizon}" for horizon in horizons)]
+        if missing := next((path for path in paths if not path.exists()), None):
+            options = "" if names else f" --horizons {','.join(horizons)}"
+            command = f"f2f baseline train {kind} VIDEOS --run {run.files.location}{options}"
+            raise F2FError(f"{missing} is missing. Make it with `{command}`.")
+        return [file_sha256(path) for path in paths]
+
+    return requires
 
 
-def _s2s(kit: Toolkit, asked: Question, name: str) -> Instances:
-    return kit.s2s(name).instances([kit.detections(frame) for frame in asked.past], asked.steps, kit.classes)
+def _by_flow(models: ModelCache, sample: Sample, move: Callable[[Instances, np.ndarray, int], Instances]) -> Instances:
+    return move(models.seen(sample.past[-1]), models.velocities(sample.past[-1], sample.past[-2]), sample.steps)
 
 
-def _x2x(kit: Toolkit, asked: Question, tuned: bool) -> Instances:
-    def painted() -> Frame:
-        source_size = asked.past[0].pixels.shape[0], asked.past[0].pixels.shape[1]
-        past = [resized(frame.pixels, network_size(source_size, kit.sampling)) for frame in asked.past]
-        return Frame(resized(kit.x2x.picture(past, asked.steps), source_size))
-
-    frame = asked.past[-1].once(("x2x", asked.steps), painted)
-    return kit.detector("x2x-tuned")(frame.pixels) if tuned else kit.detections(frame)
+def _h2f(models: ModelCache, sample: Sample) -> Instances:
+    return models.detector(f"h2f-{_HORIZON_OF[sample.steps]}", len(sample.past))(
+        *(frame.pixels for frame in sample.past)
+    )
 
 
-METHODS: dict[str, Callable[[Toolkit, Question], Instances]] = {
-    "oracle": lambda kit, asked: kit.seen(asked.future),
-    "copy": lambda kit, asked: kit.seen(asked.past[-1]),
-    "shift": partial(_by_flow, move=flow.shift),
-    "warp": partial(_by_flow, move=partial(flow.warp, cleaning="opened")),
-    "warp-closed": partial(_by_flow, move=partial(flow.warp, cleaning="closed")),
-    "warp-raw": partial(_by_flow, move=partial(flow.warp, cleaning="raw")),
-    "nearest": lambda kit, asked: kit.nearest(kit.observation(asked.past[-1]), asked.steps),
-    "h2f": _h2f,
-    "s2s": partial(_s2s, name="s2s"),
-    "s2s-single": partial(_s2s, name="s2s-single"),
-    "x2x": partial(_x2x, tuned=False),
-    "x2x-tuned": partial(_x2x, tuned=True),
-    "f2f": _f2f,
-    "f2f-single": partial(_f2f, finetuned=False),
-    "f2f-unblended": partial(_f2f, blend=False),
-    "f2f-untuned": partial(_f2f, tuned=False),
-    "f2f-shared": partial(_f2f, shared=5),
-    "f2f-p3-p5": partial(_f2f, finest=3),
-    "f2f-p4-p5": partial(_f2f, finest=4),
-    "f2f-p5": partial(_f2f, finest=5),
+def _s2s(models: ModelCache, sample: Sample, name: str) -> Instances:
+    return models.s2s(name).instances([models.detections(frame) for frame in sample.past], sample.steps, models.classes)
+
+
+def _x2x(models: ModelCache, sample: Sample, tuned: bool) -> Instances:
+    def predicted() -> Frame:
+        source_size = sample.past[0].pixels.shape[0], sample.past[0].pixels.shape[1]
+        past = [resized(frame.pixels, network_size(source_size, models.sampling)) for frame in sample.past]
+        return Frame(resized(models.x2x.picture(past, sample.steps), source_size))
+
+    frame = sample.past[-1].once(("x2x", sample.steps), predicted)
+    return models.detector("x2x-tuned")(frame.pixels) if tuned else models.detections(frame)
+
+
+def _nearest(models: ModelCache, sample: Sample) -> Instances:
+    return models.nearest(models.observation(sample.past[-1]), sample.steps)
+
+
+METHODS = {
+    "oracle": Method(lambda models, sample: models.seen(sample.future)),
+    "copy": Method(lambda models, sample: models.seen(sample.past[-1])),
+    "shift": Method(partial(_by_flow, move=flow.shift)),
+    "warp": Method(partial(_by_flow, move=partial(flow.warp, cleaning="opened"))),
+    "warp-closed": Method(partial(_by_flow, move=partial(flow.warp, cleaning="closed"))),
+    "warp-raw": Method(partial(_by_flow, move=partial(flow.warp, cleaning="raw"))),
+    "nearest": Method(_nearest, lambda run, _: store_of(run).manifest.basis),
+    "h2f": Method(_h2f, _trained("h2f")),
+    "s2s": Method(partial(_s2s, name="s2s"), _trained("s2s", "s2s")),
+    "s2s-single": Method(partial(_s2s, name="s2s-single"), _trained("s2s", "s2s-single")),
+    "x2x": Method(partial(_x2x, tuned=False), _trained("x2x", "x2x")),
+    "x2x-tuned": Method(partial(_x2x, tuned=True), _trained("x2x", "x2x", "x2x-tuned")),
+    "f2f": Method(_f2f),
+    "f2f-single": Method(partial(_f2f, finetuned=False), lambda run, _: run.digest(finetuned=False)),
+    "f2f-unblended": Method(partial(_f2f, blend=False)),
+    "f2f-untuned": Method(partial(_f2f, calibrated=False)),
+    "f2f-shared": _ablation(shared=True),
+    "f2f-p3-p5": _ablation(finest=3),
+    "f2f-p4-p5": _ablation(finest=4),
+    "f2f-p5": _ablation(finest=5),
 }
 
 
@@ -164,17 +203,4 @@ def prepared(run: Run, methods: Sequence[str], horizons: Mapping[str, int], head
     """Check that the run has what the methods need. Returns a hash that changes when any of it does."""
     if unknown := [name for name in methods if name not in METHODS]:
         raise F2FError(f"There is no method {unknown[0]!r}. The methods are {', '.join(METHODS)}.")
-    forecasts, files = digest(run, head), list[Path]()
-    for method in methods:
-        kind = method.partition("-")[0]
-        names = {"h2f": [f"h2f-{name}" for name in horizons], "s2s": [method], "x2x": ["x2x", method]}.get(kind, [])
-        files += [baseline_file(run, name) for name in names]
-        if missing := next((path for path in files if not path.exists()), None):
-            options = f" --horizons {','.join(horizons)}" if kind == "h2f" else ""
-            command = f"f2f baseline train {kind} VIDEOS --run {run.files.location}{options}"
-            raise F2FError(f"{missing} is missing. Make it with `{command}`.")
-    if "nearest" in methods:
-        store_of(run)
-    single = run.digest(finetuned=False) if "f2f-single" in methods else None
-    hashes = [sha256(path.read_bytes()) for path in files]
-    return sha256(str((forecasts, single, hashes, methods, horizons)))
+    return sha256(str((digest(run, head), {name: METHODS[name].requires(run, horizons) for name in methods}, horizons)))

@@ -12,14 +12,14 @@ from typing import Any, NamedTuple
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from PIL import Image
 
+from f2f.core.instances import Instances
+from f2f.core.matching import THRESHOLDS
 from f2f.evaluation.parts import Parts
 from f2f.evaluation.report import EvaluationReport, shown
 from f2f.evaluation.worker import missed, subject
-from f2f.labels import rle
-from f2f.labels.windows import Chain
-from f2f.pipeline.detector.scoring import THRESHOLDS
+from f2f.inference.drawing import outlined, tinted
+from f2f.labels.targets import FrameSequence
 from f2f.pipeline.sources.sizes import resized, shrunk
-from f2f.prediction.drawing import outlined, tinted
 
 _EXAMPLES, _WORST, _PICTURE_SIDE = 2, 3, 640
 _SEMANTIC = {"iou": "IoU", "ri": "RI", "voi": "VoI", "gce": "GCE"}
@@ -125,15 +125,17 @@ def _curves(report: EvaluationReport) -> str:
     return _inline(data, "png")
 
 
-def _case(part: Chain, case: Mapping[str, Any], methods: Sequence[str]) -> dict[str, Any]:
-    pick, size = part.picks[case["position"]], shrunk(part.timeline.source_size, _PICTURE_SIDE)
-    (pixels,) = part.source.read([pick], part.timeline)
-    pixels, truth, pictures = resized(pixels, size), rle.load(case["truth"]).scaled(size), []
+def _case(part: FrameSequence, case: Mapping[str, Any], methods: Sequence[str]) -> dict[str, Any]:
+    ref, size = part.refs[case["position"]], shrunk(part.timeline.source_size, _PICTURE_SIDE)
+    (pixels,) = part.source.read([ref], part.timeline)
+    pixels, truth, pictures = resized(pixels, size), Instances.from_json(case["truth"]).scaled(size), []
     for method in methods:
-        picture = outlined(tinted(pixels, rle.load(case["methods"][method]["instances"]).scaled(size)), truth)
+        picture = outlined(
+            tinted(pixels, Instances.from_json(case["methods"][method]["instances"]).scaled(size)), truth
+        )
         Image.fromarray(picture).save(data := io.BytesIO(), "JPEG", quality=80)
         pictures.append({"method": method, "found": case["methods"][method]["found"], "source": _inline(data, "jpeg")})
-    return {"clip": part.source.name, "frame": pick.frame, "objects": case["objects"], "pictures": pictures}
+    return {"clip": part.source.name, "frame": ref.frame, "objects": case["objects"], "pictures": pictures}
 
 
 def _inline(data: io.BytesIO, kind: str) -> str:

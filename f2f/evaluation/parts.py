@@ -2,51 +2,36 @@
 
 from __future__ import annotations
 
+import io
 import json
-import zipfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from f2f.labels.windows import Chain
-from f2f.storage.files import Folder
+from f2f.core.resume import ResumeLog
+from f2f.labels.targets import FrameSequence
 
-FOLDER = ".scored-parts"
 _BLOCK_STEPS = 8
 """Neighbouring windows share frames, so they are resampled together."""
 
 
 @dataclass(frozen=True)
 class Parts:
-    files: Folder
-    listed: Sequence[tuple[str, Chain]]
+    log: ResumeLog
+    listed: Sequence[tuple[str, FrameSequence]]
     """Each with a hash of everything that its scores depend on."""
-
-    def has(self, key: str) -> bool:
-        try:
-            with zipfile.ZipFile(self.files.path / _name(key)) as archive:
-                return archive.testzip() is None
-        except Exception:  # whatever the damage, the part is scored again
-            return False
-
-    def write(self, key: str, data: bytes) -> None:
-        self.files.write(_name(key), data)
-
-    def forget_others(self) -> None:
-        for name in set(self.files.walk(FOLDER)) - {_name(key) for key, _ in self.listed}:
-            self.files.delete(name)
 
     def blocks(self, horizon: str) -> np.ndarray:
         """For each window, the number of its stretch of its clip."""
         numbers: dict[object, int] = {}
-        stretches = (
+        ranges = (
             (part.source.path, frame // (_BLOCK_STEPS * part.timeline.step))
             for part, (frames,) in self._arrays(f"{horizon}/frames")
             for frame in frames
         )
-        return np.array([numbers.setdefault(stretch, len(numbers)) for stretch in stretches], int)
+        return np.array([numbers.setdefault(span, len(numbers)) for span in ranges], int)
 
     def across_cuts(self, horizon: str) -> int:
         """How many windows were left out for a scene cut."""
@@ -62,24 +47,20 @@ class Parts:
             windows.append(scored)
         return np.concatenate(predictions), np.concatenate(windows)
 
-    def cases(self, horizon: str, kind: str) -> Iterator[tuple[Chain, dict[str, Any]]]:
+    def cases(self, horizon: str, kind: str) -> Iterator[tuple[FrameSequence, dict[str, Any]]]:
         """Each part's `example` or `worst` window."""
         for part, (text,) in self._arrays("cases"):
             if case := json.loads(text.tobytes()).get(horizon):
                 yield part, case[kind]
 
-    def tracks(self, horizon: str, method: str) -> Iterator[tuple[Chain, list[dict[str, Any]]]]:
+    def tracks(self, horizon: str, method: str) -> Iterator[tuple[FrameSequence, list[dict[str, Any]]]]:
         """Each part's windows, for linking. There are none unless all the true objects have ids."""
         name = f"{horizon}/{method}/tracks"
         if sum(1 for _ in self._arrays(name)) == sum(1 for _ in self._arrays(f"{horizon}/frames")):
             yield from ((part, json.loads(text.tobytes())) for part, (text,) in self._arrays(name))
 
-    def _arrays(self, *names: str) -> Iterator[tuple[Chain, list[np.ndarray]]]:
+    def _arrays(self, *names: str) -> Iterator[tuple[FrameSequence, list[np.ndarray]]]:
         for key, part in self.listed:
-            with np.load(self.files.path / _name(key)) as archive:
+            with np.load(io.BytesIO(self.log[key])) as archive:
                 if names[0] in archive:
                     yield part, [archive[name] for name in names]
-
-
-def _name(key: str) -> str:
-    return f"{FOLDER}/{key}.npz"

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from f2f.core.matching import Matches, area_by_steps
+from f2f.evaluation.metrics import cityscapes, coco
 from f2f.evaluation.truth import ALL, BOX, COCO, MEASURES, MOVING, POOLED
-from f2f.metrics import cityscapes, coco
-from f2f.pipeline.detector.scoring import Matches, area_by_steps
 
 _RESAMPLES = 200
 

@@ -8,11 +8,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from f2f.core import matching
+from f2f.core.instances import Instance, Instances, Mask, class_key
+from f2f.core.matching import THRESHOLDS, Matches, Truth
+from f2f.evaluation.metrics import cityscapes, coco, coverage, semantic
 from f2f.labels.base import ANY_CLASS, Labels
-from f2f.metrics import cityscapes, coco, coverage, semantic
-from f2f.pipeline.detector import scoring
-from f2f.pipeline.detector.instances import Instance, Instances, Mask, class_key
-from f2f.pipeline.detector.scoring import THRESHOLDS, Matches, Truth
 
 POOLED = "all"
 """The one row of AP without labels. A match needs the same class, but all classes are ranked together."""
@@ -49,7 +49,7 @@ class FrameTruth:
         by_class = {POOLED: Truth.from_detections(found)}
         labels = Labels(found.size, [(POOLED, mask) for mask in by_class[POOLED].required])
         return cls(
-            labels, by_class, _moving(by_class, velocity), classes, semantic.class_map(found, classes), scoring.match
+            labels, by_class, _moving(by_class, velocity), classes, semantic.class_map(found, classes), matching.match
         )
 
     @property
@@ -60,7 +60,7 @@ class FrameTruth:
         """A row for each prediction, and one for the window. Classes are matched by name, never by number."""
         rows, objects, size, found = [], [], self.labels.size, self._named(found)
         for index, (name, truth) in enumerate(self.by_class.items()):
-            own = [item for item in found if self.match is scoring.match or class_key(item.name) == name]
+            own = [item for item in found if self.match is matching.match or class_key(item.name) == name]
             matches = (
                 self.match(own, truth),
                 self.match(own, self.moving[name]),

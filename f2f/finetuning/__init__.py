@@ -1,1 +1,1 @@
-"""Training a detector on labelled images, with a loop that baselines and heads share."""
+"""Training a Mask R-CNN on labelled images, for `finetune` and for the baselines that are detectors."""

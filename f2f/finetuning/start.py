@@ -3,13 +3,12 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from f2f.pipeline.detector.instances import class_key
-from f2f.pipeline.detector.network import Architecture, build
-from f2f.pipeline.detector.weights import Weights, load_weights
-from f2f.pipeline.runtime import hardware
+from f2f.core import hardware
+from f2f.core.instances import class_key
+from f2f.pipeline.detectors.mask_rcnn.network import Architecture, build
+from f2f.pipeline.detectors.mask_rcnn.weights import Weights, load_weights
 
-SMALL, MEDIUM = "small", "medium"
-UNTRAINED = {SMALL: 32, MEDIUM: 128}
+UNTRAINED = {"small": 32, "medium": 128}
 """The narrow networks that can be trained from nothing, with the channels of their pyramids."""
 _BY_CLASS = ("box_predictor.cls_score", "box_predictor.bbox_pred", "mask_predictor.mask_fcn_logits")
 

@@ -11,15 +11,14 @@ from typing import Protocol
 import numpy as np
 from PIL import Image
 
+from f2f.core.errors import F2FError
+from f2f.core.files import explained
+from f2f.core.instances import Instances, Mask, Size, class_key, drawn
+from f2f.core.matching import SURE_SCORE
+from f2f.core.records import sha256
 from f2f.labels.clips import ClipName
-from f2f.pipeline.detector.instances import Instances, Mask, class_key, drawn
-from f2f.pipeline.detector.scoring import SURE_SCORE
 from f2f.pipeline.sources.sizes import check_size
-from f2f.storage.errors import F2FError
-from f2f.storage.files import explained
-from f2f.storage.records import sha256
 
-Size = tuple[int, int]
 Box = tuple[float, float, float, float]
 """(left, top, right, bottom)."""
 

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
-from f2f.labels.base import LabelFile, Labels, Size, file_identity, read_ids
+from f2f.core.errors import F2FError
+from f2f.core.instances import Mask, Size, regions
+from f2f.labels.base import LabelFile, Labels, file_identity, read_ids
 from f2f.labels.clips import ClipName
-from f2f.pipeline.detector.instances import Mask, regions
 from f2f.pipeline.sources.cityscapes import ANNOTATED, find_root
-from f2f.storage.errors import F2FError
 
 CLASSES = {24: "person", 25: "rider", 26: "car", 27: "truck", 28: "bus", 31: "train", 32: "motorcycle", 33: "bicycle"}
 _IDS = 2**16

@@ -11,11 +11,11 @@ from itertools import takewhile
 from pathlib import PurePosixPath
 from typing import Generic, TypeVar
 
+from f2f.core.errors import F2FError
 from f2f.pipeline.sources import video
 from f2f.pipeline.sources.frame_names import numbers
 from f2f.pipeline.sources.source import Source
 from f2f.pipeline.sources.stills import Stills
-from f2f.storage.errors import F2FError
 from f2f.storage.records import Clip
 
 T = TypeVar("T")

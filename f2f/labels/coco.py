@@ -7,13 +7,13 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
+from f2f.core.errors import F2FError
+from f2f.core.instances import Mask, Size, class_key
+from f2f.core.records import sha256
 from f2f.labels import rle
-from f2f.labels.base import EMPTY, Box, LabelFile, Labels, Size, filled
+from f2f.labels.base import EMPTY, Box, LabelFile, Labels, filled
 from f2f.labels.clips import ClipName, ImageIndex, normal_path
 from f2f.labels.coco_file import REMEDY, Annotation, Image, Runs, parse
-from f2f.pipeline.detector.instances import Mask, class_key
-from f2f.storage.errors import F2FError
-from f2f.storage.records import sha256
 
 
 @dataclass(frozen=True)

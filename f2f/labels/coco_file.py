@@ -17,9 +17,9 @@ from pydantic import (
     ValidationError,
 )
 
+from f2f.core.errors import F2FError
 from f2f.labels.base import read_bounded
 from f2f.pipeline.sources.sizes import MAX_PIXELS
-from f2f.storage.errors import F2FError
 
 REMEDY = "Export it again as COCO instance segmentation."
 Id = Annotated[int | str, Field(union_mode="left_to_right")]

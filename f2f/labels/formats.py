@@ -7,14 +7,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from f2f.labels.base import LabelFile, Labels, LabelSet, Size
+from f2f.core.errors import F2FError
+from f2f.core.files import PathLike, local_path
+from f2f.core.instances import Size, class_key
+from f2f.labels.base import LabelFile, Labels, LabelSet
 from f2f.labels.cityscapes import find_gt_fine, has_gt_fine
 from f2f.labels.coco import CocoLabels
 from f2f.labels.sequences import SequenceLabels
-from f2f.pipeline.detector.instances import class_key
-from f2f.pipeline.sources.discovery import PathLike
-from f2f.storage.errors import F2FError
-from f2f.storage.files import local_path
 
 
 def open_labels(path: PathLike) -> LabelSet:

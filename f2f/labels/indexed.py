@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from f2f.labels.base import ANY_CLASS, LabelFile, Labels, Size, file_identity, read_ids
+from f2f.core.instances import Size, regions
+from f2f.labels.base import ANY_CLASS, LabelFile, Labels, file_identity, read_ids
 from f2f.labels.clips import ClipName, ImageIndex
 from f2f.labels.mot import MOTS_CLASSES, MOTS_IGNORED
-from f2f.pipeline.detector.instances import regions
 
 _VOID = 255
 _DEEP = ("I", "I;16")

@@ -11,14 +11,14 @@ from itertools import dropwhile
 from pathlib import Path
 from typing import NamedTuple
 
+from f2f.core.errors import F2FError
+from f2f.core.instances import Size, class_key
+from f2f.core.records import sha256
 from f2f.labels import rle
-from f2f.labels.base import Box, LabelFile, Labels, Size, read_bounded
+from f2f.labels.base import Box, LabelFile, Labels, read_bounded
 from f2f.labels.clips import ClipName
-from f2f.pipeline.detector.instances import class_key
 from f2f.pipeline.sources.sizes import MAX_PIXELS
 from f2f.pipeline.sources.stills import Stills
-from f2f.storage.errors import F2FError
-from f2f.storage.records import sha256
 
 MOTS_CLASSES, MOTS_IGNORED = {1: "car", 2: "person"}, 10
 _MOT_CLASSES = {1: "person", 3: "car", 4: "bicycle", 5: "motorcycle"}

@@ -1,11 +1,10 @@
-"""Masks as COCO's run lengths, and instances as JSON that holds them."""
+"""Masks as COCO's run lengths."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from f2f.pipeline.detector.instances import Instance, Instances, Mask
+from f2f.core.instances import Mask
 
 
 def encode(mask: Mask, size: tuple[int, int]) -> dict[str, Any]:
@@ -45,37 +44,3 @@ def lengths(text: str) -> list[int]:
             runs.append(value - (bool(code & 16) << bits) + (runs[-2] if len(runs) > 2 else 0))
             value = bits = 0
     return runs
-
-
-def dump(found: Instances) -> dict[str, Any]:
-    """The instances that are present. The run lengths are of each patch, not of the frame."""
-    rows = [
-        (
-            item.label,
-            item.name,
-            item.score,
-            item.certainty,
-            mask.top,
-            mask.left,
-            encode(Mask(0, 0, mask.patch), mask.patch.shape),
-            *item.velocity,
-        )
-        for item in found
-        if item.present
-        for mask in [item.mask]
-    ]
-    return {"size": found.size, "objects": rows}
-
-
-def load(dumped: dict[str, Any]) -> Instances:
-    return Instances.of(
-        (dumped["size"][0], dumped["size"][1]),
-        (
-            replace(
-                Instance.around(label, name, score, decode(runs).moved(left, top)),
-                certainty=certainty,
-                velocity=tuple(velocity) or (0, 0),
-            )
-            for label, name, score, certainty, top, left, runs, *velocity in dumped["objects"]
-        ),
-    )

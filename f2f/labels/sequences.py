@@ -8,11 +8,11 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
+from f2f.core.errors import F2FError
 from f2f.labels.base import LabelFile
 from f2f.labels.clips import ClipName, Folders, SequenceIndex, normal_path
 from f2f.labels.indexed import IndexedLabels, holds_ids
 from f2f.labels.mot import TextLabels
-from f2f.storage.errors import F2FError
 
 _NOT_TRUTH = {"det.txt", "labels.txt"}
 _Opener = Callable[[], TextLabels | IndexedLabels]

@@ -10,11 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from f2f.pipeline.detector.instances import Instances
-from f2f.pipeline.detector.scoring import THRESHOLDS, Truth, average_precision, match
+from f2f.core.instances import Instances
+from f2f.core.matching import THRESHOLDS, Truth, average_precision, match
+from f2f.pipeline.detectors.base import Limits
 from f2f.storage.records import Agreement, Quality
 
-LIGHT_HEAD = {"proposals": 150, "min_score": 0.2, "detections": 20}
+LIGHT_HEAD = Limits(candidates=150, min_score=0.2, detections=20)
 """The head's limits when agreement is measured."""
 _LOST_SHARE = 0.1
 """Of a class's objects. So a class with fewer than ten must keep them all."""

@@ -2,96 +2,97 @@
 
 from collections.abc import Sequence
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from f2f.pipeline.detector.backbone import Backbone, Pyramid
-from f2f.pipeline.detector.head import Head, Size
-from f2f.pipeline.detector.scout import Sightings
-from f2f.pipeline.runtime.hardware import Map
+from f2f.core.hardware import Map
+from f2f.pipeline.detectors.base import Backbone, Head, Probe, Pyramid
 from f2f.pipeline.sources.sizes import size_of
 from f2f.storage.basis import Basis
-from f2f.storage.layout import LEVELS
+from f2f.storage.pyramid import PyramidShape
 
 _FLOOR = 0.3
 """Sensitivity granted to every direction, against a total of 1 for those that the sample's objects needed."""
 _BACKGROUND_WEIGHT = 0.02
-_PROPOSALS, _MASKS = 48, 6
-_PROPOSAL_SHARE = 0.25
-"""Of the proposal network in the sensitivity, against 1 each for the box head and the mask head."""
+
+
+class _Statistics(NamedTuple):
+    """Of the levels that share a basis, in float64."""
+
+    means: Tensor
+    """(levels, channels)."""
+    moments: Tensor
+    """(levels, channels + 1, channels + 1): second moments weighted towards objects, with a constant channel last."""
+    sensitivity: Tensor
+    """(channels, channels)."""
 
 
 def fit_basis(backbone: Backbone, head: Head, frames: Sequence[np.ndarray], each: Map) -> Basis:
     """With C the channels' covariance near objects and G the head's sensitivity, diagonalise `sqrt(G) C sqrt(G)`.
 
-    A unit of error then costs the head about the same in every code, so one rounding step serves them all.
+    A unit of error then costs the head about the same in every code, so one quantiser step serves them all.
     """
-    parts = zip(*each(partial(_statistics, backbone, head), frames, range(len(frames))))
-    means, moments, sensitivity = (torch.stack(part).mean(0) for part in parts)
-    identity = torch.eye(means.shape[1], dtype=torch.float64)
-    centring = torch.cat([identity.expand(len(LEVELS), -1, -1), -means[:, :, None]], 2)
-    covariance, cells = (centring @ moments @ centring.mT).sum(0), moments[:, -1, -1].sum()
+    shape, widest = head.shape, max(head.shape.channels)
+    means, analyses, syntheses = [], [], []
+    for by_frame in zip(*each(partial(_frame_statistics, backbone, head), frames, range(len(frames)))):
+        pooled = _Statistics(*(torch.stack(part).mean(0) for part in zip(*by_frame)))
+        analysis = _analysis(pooled)
+        padding = (0, widest - len(analysis))
+        means.append(F.pad(pooled.means, padding))
+        analyses.append(F.pad(analysis, 2 * padding))
+        syntheses.append(F.pad(analysis.inverse(), 2 * padding))
+    matrices = [own[0] if shape.shared else torch.stack(own) for own in (analyses, syntheses)]
+    return Basis(shape, *(array.float().contiguous() for array in (torch.cat(means), *matrices)))
 
+
+def _groups(shape: PyramidShape) -> list[Sequence[int]]:
+    return [shape.levels] if shape.shared else [[level] for level in shape.levels]
+
+
+def _analysis(statistics: _Statistics) -> Tensor:
+    means, moments, sensitivity = statistics
+    identity = torch.eye(means.shape[1], dtype=torch.float64)
+    centring = torch.cat([identity.expand(len(means), -1, -1), -means[:, :, None]], 2)
+    covariance, cells = (centring @ moments @ centring.mT).sum(0), moments[:, -1, -1].sum()
     weights, directions = torch.linalg.eigh(_unit_trace(sensitivity) + _FLOOR * identity / len(identity))
     root = directions * weights.sqrt() @ directions.T
     variances, axes = torch.linalg.eigh(root @ covariance @ root / cells)
     axes = axes.flip(1)
     axes *= axes.gather(0, axes.abs().argmax(0, keepdim=True)).sign()  # an eigenvector's sign is arbitrary
-    analysis = axes.T @ root / variances.sum().clamp(min=1e-12).sqrt()
-    return Basis(*(array.float().contiguous().cpu() for array in (means, analysis, analysis.inverse())))
+    return axes.T @ root / variances.sum().clamp(min=1e-12).sqrt()
 
 
-def _statistics(backbone: Backbone, head: Head, frame: np.ndarray, seed: int) -> tuple[Tensor, Tensor, Tensor]:
-    """By level, a frame's mean and its weighted second moments, with a constant channel last; and its sensitivity."""
-    pyramid, size = backbone(frame), size_of(frame)
-    with torch.no_grad():
-        maps = head.maps(pyramid)
-        proposals = head.propose(maps, size)[:_PROPOSALS]
-        boxes, scores, labels = head.refine(maps, proposals, size)
-    sightings, means, moments = Sightings(boxes.cpu().numpy(), scores.cpu().numpy(), size), [], []
-    for level in LEVELS:
-        cells = F.pad(_cells(pyramid[level]), (0, 1), value=1)
-        means.append(cells[:, :-1].mean(0).double().cpu())
-        moments.append(_outer(cells.mul_((sightings.near(level).view(-1, 1).to(cells) + _BACKGROUND_WEIGHT).sqrt())))
-    random = torch.Generator().manual_seed(seed)
-    sensitivity = _sensitivity(head, pyramid, size, proposals, boxes[:_MASKS], labels[:_MASKS], random)
-    return torch.stack(means), torch.stack(moments), sensitivity
+def _frame_statistics(backbone: Backbone, head: Head, frame: np.ndarray, seed: int) -> list[_Statistics]:
+    """For each group of levels."""
+    pyramid, random = backbone(frame), torch.Generator().manual_seed(seed)
+    with torch.enable_grad():
+        leaves = {level: planes.detach().requires_grad_() for level, planes in pyramid.items()}
+        boxes, probes = head.probes(leaves, size_of(frame))
+        gradients = [_gradient_rows(probe, leaves, random) for probe in probes]
+    found = []
+    for levels in _groups(head.shape):
+        means, moments, width = [], [], head.shape.width(levels[0])
+        for level in levels:
+            cells = F.pad(_cells(pyramid[level]), (0, 1), value=1)
+            weights = boxes.region_mask(level).view(-1, 1).to(cells) + _BACKGROUND_WEIGHT
+            means.append(cells[:, :-1].mean(0).double().cpu())
+            moments.append(_outer(cells.mul_(weights.sqrt())))
+        sensitivity = torch.zeros(width, width, dtype=torch.float64)
+        for probe, rows in zip(probes, gradients):
+            sensitivity += probe.share * _unit_trace(_outer(torch.cat([rows[level] for level in levels])))
+        found.append(_Statistics(torch.stack(means), torch.stack(moments), sensitivity))
+    return found
 
 
-@torch.enable_grad()
-def _sensitivity(
-    head: Head, pyramid: Pyramid, size: Size, proposals: Tensor, boxes: Tensor, labels: Tensor, random: torch.Generator
-) -> Tensor:
-    """Outer products of the gradients of randomly signed head outputs, each weighted by how undecided it is."""
-    leaves = {level: planes.detach().requires_grad_() for level, planes in pyramid.items()}
-    maps = head.maps(leaves)
-    logits, offsets = head.box_logits(maps, proposals, size)
-    masks = head.mask_logits(maps, boxes, labels, size)
-    # The proposal network has the same weights on every level, so P2, which is most of its cost, is left out.
-    anchors, shifts = (
-        torch.cat([planes.flatten(2) for planes in outputs], 2)[0] for outputs in head.rpn.head(list(maps.values())[1:])
-    )
-    classes = logits.softmax(1)
-    foreground = classes * (torch.arange(classes.shape[1], device=classes.device) > 0)
-    parts = [
-        (_PROPOSAL_SHARE, [(anchors, _doubt(anchors.sigmoid())), (shifts, anchors.sigmoid().repeat_interleave(4, 0))]),
-        (1.0, [(logits, _doubt(classes)), (offsets, foreground.repeat_interleave(4, 1))]),
-        (1.0, [(masks, _doubt(masks.sigmoid()))]),
-    ]
-    products = []
-    for share, outputs in parts:
-        signed = [(output * weight.detach() * _signs(output, random)).sum() for output, weight in outputs]
-        gradients = torch.autograd.grad(signed, list(leaves.values()), materialize_grads=True, retain_graph=True)
-        rows = torch.cat([_cells(gradient) for gradient in gradients])
-        products.append(share * _unit_trace(_outer(rows[rows.any(1)])))
-    return torch.stack(products).sum(0)
-
-
-def _doubt(probability: Tensor) -> Tensor:
-    return (probability * (1 - probability)).sqrt()
+def _gradient_rows(probe: Probe, leaves: Pyramid, random: torch.Generator) -> dict[int, Tensor]:
+    """By level, the gradient of the randomly signed outputs, in the cells that have one: (cells, channels)."""
+    signed = [(output * weight.detach() * _signs(output, random)).sum() for output, weight in probe.outputs]
+    gradients = torch.autograd.grad(signed, list(leaves.values()), materialize_grads=True, retain_graph=True)
+    return {level: rows[rows.any(1)] for level, rows in zip(leaves, map(_cells, gradients))}
 
 
 def _signs(like: Tensor, random: torch.Generator) -> Tensor:

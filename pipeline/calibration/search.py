@@ -6,20 +6,16 @@ from functools import cache, partial
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 
+from f2f.core import hardware
+from f2f.core.instances import Instances
 from f2f.pipeline.calibration.agreement import LIGHT_HEAD, TARGETS, Outcome, Target, sure_objects
+from f2f.pipeline.calibration.coding import fast_head
 from f2f.pipeline.calibration.fit import fit_basis
 from f2f.pipeline.calibration.trial import Sample, Trial
-from f2f.pipeline.detector.backbone import Backbone
-from f2f.pipeline.detector.head import Head
-from f2f.pipeline.detector.instances import Instances
-from f2f.pipeline.detector.scout import Scout
-from f2f.pipeline.detector.weights import Weights
-from f2f.pipeline.runtime import hardware
+from f2f.pipeline.detectors.base import Detector, Head
 from f2f.pipeline.sources.sizes import size_of
 from f2f.storage.basis import Basis
-from f2f.storage.layout import LEVELS
 from f2f.storage.records import Calibration, Codec, Quality
 
 _MODEL_CODES = (16, 32, 48, 64, 96, 128, 192)
@@ -29,15 +25,13 @@ _STEPS = [round(0.16 * 2 ** (-rung / 3), 5) for rung in range(20)]
 """Coarsest first. The basis scales the codes of every detector to a total variance of 1."""
 _CAUTIOUS_STEP = 0.01
 _FEWEST_OBJECTS = 10
-_LEAST_PROBABILITY = 1e-6
-"""A class that no proposal gives this much was never trained, as the gaps in COCO's 91 labels were not."""
 _STANDARD_ERRORS = 2
 _ERROR_MARGIN = 1.25
 _FLOAT16_BYTES = 1.8
 
 
 def calibrate(
-    weights: Weights, frames: Sequence[np.ndarray], codec: Codec, quality: Quality, like: tuple[Basis, int] | None
+    detector: Detector, frames: Sequence[np.ndarray], codec: Codec, quality: Quality, like: tuple[Basis, int] | None
 ) -> tuple[Basis, Calibration]:
     """Fit a basis on every third frame, count the forecaster's codes on all, and choose a setting on the others.
 
@@ -45,21 +39,21 @@ def calibrate(
     reaches the target, the backbone is tried in float32, and then the store keeps float16 features.
     """
     with hardware.repeatable() as each:
-        exact, head = Backbone(weights, torch.float32), Head(weights, limits=LIGHT_HEAD)
+        exact, head = detector.backbone(torch.float32), detector.head(torch.float32, limits=LIGHT_HEAD)
         basis = like[0] if like else fit_basis(exact, head, frames[::3], each)
         expected = list(each(lambda frame: head(exact(frame), size_of(frame)), frames))
 
         @cache
         def samples(dtype: torch.dtype) -> list[Sample]:
-            backbone = Backbone(weights, dtype, basis)
+            backbone = detector.backbone(dtype, basis)
             return list(each(lambda frame, found: Sample.of(backbone(frame), found), frames, expected))
 
         fast = hardware.fast_dtype()
-        model_codes = like[1] if like else _model_codes(weights, basis, samples(fast), each)
+        model_codes = like[1] if like else _model_codes(detector, basis, samples(fast), each)
         for dtype in dict.fromkeys([fast, torch.float32]) if codec == "auto" else ():
             held_out = [sample for index, sample in enumerate(samples(dtype)) if index % 3]
-            scout = Scout(weights, dtype, basis, model_codes)
-            trial = Trial(Head(weights, dtype, basis, limits=LIGHT_HEAD), scout, held_out, each)
+            finder = fast_head(detector, dtype, basis, model_codes)
+            trial = Trial(detector.head(dtype, basis, limits=LIGHT_HEAD), finder, held_out, each)
             objects = sure_objects([sample.expected for sample in held_out])
             if coded := _coarsest(trial, model_codes, TARGETS[quality] if objects >= _FEWEST_OBJECTS else None):
                 return basis, coded.model_copy(update={"needs_float32": dtype != fast})
@@ -69,11 +63,11 @@ def calibrate(
         needs_float32=True,  # whoever gets float16 expects the stock features, which bfloat16 does not give
         error_limit=0,
         agreement=None,
-        bytes_per_pixel=_FLOAT16_BYTES * basis.channels * sum(4**-level for level in LEVELS),
+        bytes_per_pixel=_FLOAT16_BYTES * sum(basis.shape.width(level) * 4**-level for level in basis.shape.levels),
     )
 
 
-def _model_codes(weights: Weights, basis: Basis, samples: Sequence[Sample], each: hardware.Map) -> int:
+def _model_codes(detector: Detector, basis: Basis, samples: Sequence[Sample], each: hardware.Map) -> int:
     """The fewest leading codes from which the head still finds every class. With little to go by, all of them.
 
     The frames cannot speak for a class that they do not show, so there is also a code for each that the detector knows.
@@ -82,20 +76,16 @@ def _model_codes(weights: Weights, basis: Basis, samples: Sequence[Sample], each
     def found(head: Head, count: int, sample: Sample) -> Instances:
         return head(sample.codes(count), sample.expected.size)
 
-    @torch.no_grad()
-    def probabilities(head: Head, sample: Sample) -> torch.Tensor:
-        maps, size = head.maps(sample.codes()), sample.expected.size
-        return F.pad(head.box_logits(maps, head.propose(maps, size), size)[0].softmax(1), (0, 0, 0, 1)).amax(0)
-
-    whole = Head(weights, hardware.fast_dtype(), basis, limits=LIGHT_HEAD)
-    highest = torch.stack(list(each(partial(probabilities, whole), samples[::3]))).amax(0)
-    classes, expected = int((highest[1:] > _LEAST_PROBABILITY).sum()), [sample.expected for sample in samples]
+    whole = detector.head(hardware.fast_dtype(), basis, limits=LIGHT_HEAD)
+    untrained = each(lambda sample: whole.untrained_labels(sample.codes(), sample.expected.size), samples[::3])
+    classes = len(set(range(1, len(detector.classes))) - set.intersection(*untrained))
+    expected, channels = [sample.expected for sample in samples], max(basis.shape.channels)
     for count in _MODEL_CODES if sure_objects(expected) >= _FEWEST_OBJECTS else ():
-        if classes <= count < basis.channels:
-            head = Head(weights, hardware.fast_dtype(), basis, count, LIGHT_HEAD)
+        if classes <= count < channels:
+            head = detector.head(hardware.fast_dtype(), basis, count, LIGHT_HEAD)
             if _MODEL_TARGET.met_by(Outcome.of(list(each(partial(found, head, count), samples)), expected), 0):
                 return count
-    return basis.channels
+    return channels
 
 
 def _coarsest(trial: Trial, model_codes: int, target: Target | None) -> Calibration | None:

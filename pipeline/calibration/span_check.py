@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 from f2f.pipeline.calibration.agreement import Target, sure_objects
 from f2f.pipeline.calibration.trial import Sample, Trial
-from f2f.pipeline.detector.head import Head
-from f2f.pipeline.detector.scout import Scout
+from f2f.pipeline.detectors.base import Head
 from f2f.storage.records import Agreement, Calibration, Setting
 
 _LADDER = {1: 1.5, 2**-1: 1, 2**-2: 0.5, 2**-3: 0, 2**-4: 0, 2**-5: 0}
@@ -40,14 +39,14 @@ def checked_positions(frames: int) -> list[int]:
 
 
 def sufficient_coding(
-    samples: Sequence[Sample], head: Head, scout: Callable[[int], Scout], calibration: Calibration, target: Target
+    samples: Sequence[Sample], head: Head, finder: Callable[[int], Head], calibration: Calibration, target: Target
 ) -> SpanCoding:
     """The calibrated setting if its masks meet the target, or a finer one that does; failing that, the best of them."""
     assert calibration.setting
     usual, leading = calibration.setting, calibration.model_codes
     if not sure_objects([sample.expected for sample in samples]):
         return SpanCoding(usual, leading, None)
-    trial, tried = Trial(head, scout(leading), samples), []
+    trial, tried = Trial(head, finder(leading), samples), []
     finest = min(trial.finest_step, COARSEST * usual.step)
     for factor, standard_errors in _LADDER.items():
         step = round(max(usual.step * factor, finest), 6)
@@ -58,6 +57,6 @@ def sufficient_coding(
             return SpanCoding(Setting(codes=setting.codes, step=step), leading, outcome.agreement)
         tried.append((outcome.agreement.ap, SpanCoding(setting, leading, outcome.agreement)))
         if factor == _WITH_ALL_CODES and outcome.lost_classes:
-            leading = samples[0].channels
-            trial = Trial(head, scout(leading), samples)
+            leading = max(head.shape.channels)
+            trial = Trial(head, finder(leading), samples)
     return max(tried, key=lambda pair: pair[0])[1]

@@ -11,14 +11,13 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
+from f2f.core import hardware
+from f2f.core.instances import Instances
 from f2f.pipeline.calibration.agreement import Outcome
 from f2f.pipeline.calibration.coding import quantised
-from f2f.pipeline.calibration.spot_check import CHECKED_LEVEL, errors_by_code, restored, total_error
-from f2f.pipeline.detector.backbone import Pyramid, cut_tiles
-from f2f.pipeline.detector.head import Head
-from f2f.pipeline.detector.instances import Instances
-from f2f.pipeline.detector.scout import Scout, Sightings
-from f2f.pipeline.runtime import hardware
+from f2f.pipeline.calibration.spot_check import checked_level, errors_by_code, restored, total_error
+from f2f.pipeline.detectors.base import Head, Pyramid, cut_tiles
+from f2f.pipeline.detectors.boxes import Boxes
 from f2f.storage.arrays import coded_array
 from f2f.storage.codec import finest_step
 from f2f.storage.records import Setting
@@ -40,21 +39,18 @@ class Sample:
     def of(cls, codes: Pyramid, expected: Instances) -> Sample:
         return cls({level: planes.half().cpu() for level, planes in codes.items()}, expected)
 
-    @property
-    def channels(self) -> int:
-        return self.kept[CHECKED_LEVEL].shape[1]
-
     def codes(self, count: int | None = None, levels: Sequence[int] = ()) -> Pyramid:
         return {level: self.kept[level][:, :count].to(hardware.device()).float() for level in levels or self.kept}
 
 
 class Trial:
-    """`head` reads all the codes. Those that `scout` reads are kept everywhere, and the others near its objects."""
+    """`head` reads all the codes. Those that `finder` reads are kept everywhere, and the others near its objects."""
 
-    def __init__(self, head: Head, scout: Scout, samples: Sequence[Sample], each: hardware.Map = map) -> None:
-        self._head, self._leading, self._samples, self._each = head, scout.codes, samples, each
-        self._seen = list(each(lambda sample: scout(sample.codes(scout.codes), sample.expected.size), samples))
-        self._channels = samples[0].channels
+    def __init__(self, head: Head, finder: Head, samples: Sequence[Sample], each: hardware.Map = map) -> None:
+        assert finder.codes
+        self._head, self._leading, self._samples, self._each = head, finder.codes, samples, each
+        self._seen = list(each(lambda sample: finder.boxes(sample.codes(finder.codes), sample.expected.size), samples))
+        self._shape, self._channels = head.shape, max(head.shape.channels)
 
     @property
     def finest_step(self) -> float:
@@ -64,7 +60,7 @@ class Trial:
 
     def setting(self, step: float) -> tuple[Setting, float]:
         """The codes worth keeping at a step, and the error that the worse-served frames then have."""
-        checked = (sample.codes(levels=[CHECKED_LEVEL]) for sample in self._samples)
+        checked = (sample.codes(levels=[checked_level(self._shape)]) for sample in self._samples)
         errors = [errors_by_code(codes, step, seen) for codes, seen in zip(checked, self._seen)]
         counts = [*range(self._leading, self._channels, self._leading), self._channels]
         totals = np.array([[total_error(*pair, count) for pair in errors] for count in counts])
@@ -80,19 +76,18 @@ class Trial:
         size, frames = 0, list(zip(self._samples, self._seen))[::3]
         for sample, seen in frames:
             for level, integers in self._quantised(sample, setting, seen).items():
-                array = coded_array(1, self._channels, self._leading, sample.kept[level].shape[2:])
+                array = coded_array(1, self._shape.width(level), self._leading, sample.kept[level].shape[2:])
                 size += len(array.encode(integers[None].numpy(force=True)))
         return round(size / sum(math.prod(seen.size) for _, seen in frames), 3)
 
-    def _stored_instances(self, setting: Setting, sample: Sample, seen: Sightings) -> Instances:
-        dropped = (0, 0, 0, 0, 0, self._channels - setting.codes)
-        stored = {
-            level: F.pad(restored(integers, level, setting.step, sample.kept[level]), dropped)
-            for level, integers in self._quantised(sample, setting, seen).items()
-        }
+    def _stored_instances(self, setting: Setting, sample: Sample, seen: Boxes) -> Instances:
+        stored = {}
+        for level, integers in self._quantised(sample, setting, seen).items():
+            codes = restored(integers, level, setting.step, sample.kept[level])
+            stored[level] = F.pad(codes, (0, 0, 0, 0, 0, self._shape.width(level) - codes.shape[1]))
         return self._head(stored, seen.size)
 
-    def _quantised(self, sample: Sample, setting: Setting, seen: Sightings) -> dict[int, torch.Tensor]:
+    def _quantised(self, sample: Sample, setting: Setting, seen: Boxes) -> dict[int, torch.Tensor]:
         codes = sample.codes(setting.codes)
         leading = {level: planes[:, : self._leading] for level, planes in codes.items()}
         return quantised(leading, lambda level, tiles, span: cut_tiles(codes[level], tiles)[:, span], setting, seen)

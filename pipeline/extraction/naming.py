@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
 
+from f2f.core.errors import DamagedError
 from f2f.pipeline.sources.source import Source
 from f2f.storage.catalog import Catalog
-from f2f.storage.errors import DamagedError
 from f2f.storage.records import Clip
 
 

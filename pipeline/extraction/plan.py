@@ -7,20 +7,20 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import groupby
 
+from f2f.core.console import progress, say
+from f2f.core.errors import F2FError
+from f2f.core.pool import Pool
+from f2f.core.windows import INPUT_FRAMES
 from f2f.pipeline.extraction.naming import Names
 from f2f.pipeline.extraction.report import ExtractReport
-from f2f.pipeline.runtime.console import progress, say
-from f2f.pipeline.runtime.pool import Pool
 from f2f.pipeline.sources.cuts import LOOKBACK
 from f2f.pipeline.sources.discovery import note
 from f2f.pipeline.sources.source import Source
 from f2f.pipeline.sources.stills import Stills
-from f2f.pipeline.sources.timeline import Pick, Timeline
+from f2f.pipeline.sources.timeline import FrameRef, Timeline
 from f2f.storage import layout, records
 from f2f.storage.catalog import Catalog
-from f2f.storage.errors import F2FError
 from f2f.storage.integrity import check_clip
-from f2f.storage.layout import INPUT_FRAMES
 from f2f.storage.records import Block, Clip, clip_folder
 
 _MOST_BLOCKS = 16
@@ -55,13 +55,13 @@ class Segment:
     timeline: Timeline
     folder: str
     first: int
-    picks: Sequence[Pick]
-    before: Sequence[Pick]
+    refs: Sequence[FrameRef]
+    before: Sequence[FrameRef]
     """The frames that lead up to it, for finding a cut at its start."""
 
     @property
     def blocks(self) -> range:
-        return range(self.first, self.first + math.ceil(len(self.picks) / layout.BLOCK_FRAMES))
+        return range(self.first, self.first + math.ceil(len(self.refs) / layout.BLOCK_FRAMES))
 
     @property
     def spans(self) -> range:
@@ -72,7 +72,7 @@ def inspect(source: Source) -> tuple[records.Source, Timeline]:
     """A source's identity and its frames."""
     identity = records.Source(place=source.place, stamp=source.stamp(), content=source.content())
     timeline = source.scan()
-    if len(timeline.picks) <= INPUT_FRAMES:  # training needs a frame to forecast too
+    if len(timeline.refs) <= INPUT_FRAMES:  # training needs a frame to forecast too
         raise source.too_short(timeline, INPUT_FRAMES + 1)
     return identity, replace(timeline, frames=None)
 
@@ -92,9 +92,9 @@ def segments(tasks: Sequence[Task], workers: int) -> Iterator[tuple[int, Segment
                 share = min(math.ceil(remaining / (workers * _SEGMENTS_PER_WORKER)), _MOST_BLOCKS)
                 span_end = first - first % layout.SPAN_BLOCKS + layout.SPAN_BLOCKS
                 end = min(first + share, span_end, stop) if timeline.random_access else stop
-                picks = timeline.picks[first * size : end * size]
-                before = timeline.picks[max(first * size - LOOKBACK, 0) : first * size]
-                yield index, Segment(task.source, timeline.outline(), task.clip.folder, first, picks, before)
+                refs = timeline.refs[first * size : end * size]
+                before = timeline.refs[max(first * size - LOOKBACK, 0) : first * size]
+                yield index, Segment(task.source, timeline.outline(), task.clip.folder, first, refs, before)
                 remaining, first = remaining - (end - first), end
 
 
@@ -134,7 +134,7 @@ def survey(
         if name != source.name and not before:
             say(f"Another source is already named {source.name!r}, so {source.path} is stored as {name!r}.")
         note(report.notes, source.path, timeline.notes)
-        frames = tuple(pick.frame for pick in timeline.picks)
+        frames = tuple(ref.frame for ref in timeline.refs)
         clip = Clip(
             name=name,
             folder=clip_folder(name, (identity.content, frames, timeline.size, timeline.reading)),

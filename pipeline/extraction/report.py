@@ -18,3 +18,9 @@ class ExtractReport:
     seconds: float = 0.0
     calibration_seconds: float = 0.0
     """The part of `seconds` that calibrating a new store took."""
+
+    def __str__(self) -> str:
+        return (
+            f"Extracted {self.frames} frames of {len(self.extracted)} clips into {self.store} "
+            f"in {self.seconds:.0f} s; {len(self.unchanged)} clips were already there."
+        )

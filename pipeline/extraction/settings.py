@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, get_args
 
-from f2f.pipeline.runtime.options import SIDES, input_size
-from f2f.storage.errors import F2FError
+from f2f.core.errors import F2FError
+from f2f.core.options import SIDES, input_size
 from f2f.storage.records import Codec, Manifest, Quality, Sampling
 
 if TYPE_CHECKING:
-    from f2f.pipeline.detector.weights import Weights
+    from f2f.pipeline.detectors.base import Detector
 
 
 @dataclass(frozen=True)
@@ -40,14 +40,14 @@ class Request:
         if self.input_size is not None:
             input_size(self.input_size)
 
-    def sampling(self, model: Manifest | None, weights: Weights | None) -> Sampling:
+    def sampling(self, model: Manifest | None, detector: Detector | None) -> Sampling:
         """Unless it is given, the input size is the store's or, for a new one, the detector's own."""
         base = model.sampling if model else Sampling()
         stepped = self if self.frame_step or self.step_seconds else base
         size, resizing = base.input_size, base.resizing
-        if weights:
-            size = size if model else weights.architecture.input_size
-            resizing = "detectron2" if weights.architecture.family == "detectron2" else "torchvision"
+        if detector:
+            size = size if model else detector.input_size
+            resizing = detector.resizing
         size = size if self.input_size is None else input_size(self.input_size)
         return Sampling(
             frame_step=stepped.frame_step,
@@ -62,13 +62,13 @@ class Request:
             model.quality if model else "standard"
         )
 
-    def check(self, manifest: Manifest, weights: Weights | None, location: str) -> None:
+    def check(self, manifest: Manifest, detector: Detector | None, location: str) -> None:
         """Refuse to mix features that were made differently."""
-        sampling, (codec, quality) = self.sampling(manifest, weights), self.coding(manifest)
+        sampling, (codec, quality) = self.sampling(manifest, detector), self.coding(manifest)
         pairs = {
             "detector weights or settings": (
                 manifest.detector[:12],
-                (weights.digest if weights else manifest.detector)[:12],
+                (detector.digest if detector else manifest.detector)[:12],
             ),
             "frame step": (_step(manifest.sampling), _step(sampling)),
             "max size": (manifest.sampling.max_size, sampling.max_size),

@@ -10,16 +10,16 @@ from itertools import chain, islice
 
 import numpy as np
 
+from f2f.core.files import Files, open_files
+from f2f.core.prefetch import prefetched
 from f2f.pipeline.calibration import samples
 from f2f.pipeline.calibration.span_check import SpanCoding
 from f2f.pipeline.extraction.encoder import Encoder
 from f2f.pipeline.extraction.plan import Segment
-from f2f.pipeline.runtime.prefetch import prefetched
 from f2f.pipeline.sources.sizes import network_input
 from f2f.pipeline.sources.source import Source
-from f2f.pipeline.sources.timeline import Pick, Timeline
+from f2f.pipeline.sources.timeline import FrameRef, Timeline
 from f2f.storage import layout
-from f2f.storage.files import Files, open_files
 from f2f.storage.header import Header
 from f2f.storage.records import Block, Manifest
 from f2f.storage.writer import write_block
@@ -28,16 +28,16 @@ _TIMED_SIZE = (384, 640)
 
 
 def check_spans(
-    location: str, manifest: Manifest, source: Source, timeline: Timeline, picks: Mapping[int, Sequence[Pick]]
+    location: str, manifest: Manifest, source: Source, timeline: Timeline, refs: Mapping[int, Sequence[FrameRef]]
 ) -> dict[int, SpanCoding]:
     """How to code each span, from the masks of the frames picked from it."""
     if not manifest.calibration.setting:
         return {}
     encoder, frames = (
         _encoder(location, manifest),
-        prefetched(samples.frames(source, timeline, [*chain(*picks.values())])),
+        prefetched(samples.frames(source, timeline, [*chain(*refs.values())])),
     )
-    return {span: encoder.coding(islice(frames, len(own))) for span, own in picks.items()}
+    return {span: encoder.coding(islice(frames, len(own))) for span, own in refs.items()}
 
 
 def extract_segment(
@@ -47,22 +47,22 @@ def extract_segment(
     encoder, header, cuts = _encoder(files.location, manifest), Header(files, manifest), set[int]()
 
     def decoded() -> Iterator[np.ndarray]:
-        picks = [*segment.before, *segment.picks]
-        for pick, (frame, starts_shot) in zip(picks, segment.source.shots(picks, segment.timeline)):
+        refs = [*segment.before, *segment.refs]
+        for ref, (frame, starts_shot) in zip(refs, segment.source.shots(refs, segment.timeline)):
             if starts_shot:
-                cuts.add(pick.frame)
-            if pick.frame >= segment.picks[0].frame:
+                cuts.add(ref.frame)
+            if ref.frame >= segment.refs[0].frame:
                 yield network_input(frame, manifest.sampling)
 
     frames, written = prefetched(decoded()), dict[int, Future[Block]]()
     with ThreadPoolExecutor(1) as writer:
         for index, number in enumerate(segment.blocks):
-            picks = segment.picks[index * layout.BLOCK_FRAMES : (index + 1) * layout.BLOCK_FRAMES]
+            refs = segment.refs[index * layout.BLOCK_FRAMES : (index + 1) * layout.BLOCK_FRAMES]
             coding = codings.get(number // layout.SPAN_BLOCKS)
-            setting, arrays = encoder.block(islice(frames, len(picks)), len(picks), segment.timeline.size, coding)
+            setting, arrays = encoder.block(islice(frames, len(refs)), len(refs), segment.timeline.size, coding)
             block = Block(
                 setting=setting,
-                cuts=tuple(pick.frame for pick in picks if pick.frame in cuts),
+                cuts=tuple(ref.frame for ref in refs if ref.frame in cuts),
                 agreement=coding.agreement if coding and number % layout.SPAN_BLOCKS == 0 else None,
             )
             if number - 1 in written:
@@ -75,7 +75,7 @@ def extract_segment(
 
 def find_cuts(source: Source, timeline: Timeline) -> set[int]:
     """For a clip that was stored in format 1, which did not record them."""
-    return {pick.frame for pick, (_, cut) in zip(timeline.picks, source.shots(timeline.picks, timeline)) if cut}
+    return {ref.frame for ref, (_, cut) in zip(timeline.refs, source.shots(timeline.refs, timeline)) if cut}
 
 
 def seconds_per_pixel(location: str, manifest: Manifest) -> float:

@@ -8,16 +8,16 @@ from collections.abc import Iterator, Sequence
 
 from rich.filesize import decimal
 
+from f2f.core.console import duration, progress, say
+from f2f.core.errors import F2FError
+from f2f.core.pool import Pool
 from f2f.pipeline.calibration.agreement import TARGETS
 from f2f.pipeline.calibration.span_check import checked_positions
 from f2f.pipeline.extraction.plan import Segment, Task, segments
 from f2f.pipeline.extraction.report import ExtractReport
 from f2f.pipeline.extraction.worker import check_spans, extract_segment, find_cuts, seconds_per_pixel
-from f2f.pipeline.runtime.console import duration, progress, say
-from f2f.pipeline.runtime.pool import Pool
 from f2f.storage import layout, writer
 from f2f.storage.arrays import clip_metadata
-from f2f.storage.errors import F2FError
 from f2f.storage.header import Header
 from f2f.storage.integrity import check_blocks
 from f2f.storage.records import Block, Clip
@@ -81,17 +81,17 @@ def _extracted(
     files, manifest, length = header.files, header.manifest, layout.SPAN_BLOCKS * layout.BLOCK_FRAMES
     for index, spans in waiting:
         source, timeline = tasks[index].source, tasks[index].timeline
-        whole = {span: timeline.picks[span * length : (span + 1) * length] for span in spans}
-        picks = {span: [own[at] for at in checked_positions(len(own))] for span, own in whole.items()}
-        pool.submit((index, spans), check_spans, files.location, manifest, source, timeline.outline(), picks)
+        whole = {span: timeline.refs[span * length : (span + 1) * length] for span in spans}
+        refs = {span: [own[at] for at in checked_positions(len(own))] for span, own in whole.items()}
+        pool.submit((index, spans), check_spans, files.location, manifest, source, timeline.outline(), refs)
     for (index, job), result in pool.results():
         if isinstance(job, int):
             yield tasks[index], job, result
         elif isinstance(result, F2FError):
-            yield tasks[index], sum(len(segment.picks) for segment in waiting[index, job]), result
+            yield tasks[index], sum(len(segment.refs) for segment in waiting[index, job]), result
         else:
             for segment in reversed(waiting[index, job]):
-                pool.submit((index, len(segment.picks)), extract_segment, files, manifest, segment, result, first=True)
+                pool.submit((index, len(segment.refs)), extract_segment, files, manifest, segment, result, first=True)
 
 
 def _with_cuts(tasks: Sequence[Task], pool: Pool, report: ExtractReport) -> list[Task]:
@@ -117,7 +117,7 @@ def _announce(header: Header, tasks: Sequence[Task], pool: Pool) -> None:
     frames = sum(task.missing_frames for task in tasks)
     pixels = sum(task.missing_frames * math.prod(task.clip.size) for task in tasks)
     described = (len(clip_metadata(header.manifest, task.clip)) + 1 for task in tasks if not task.blocks)
-    files = sum(len(task.missing) for task in tasks) * len(layout.ARRAYS) + sum(described)
+    files = sum(len(task.missing) for task in tasks) * len(header.manifest.arrays) + sum(described)
     needed, free = round(pixels * header.manifest.calibration.bytes_per_pixel), header.files.free_bytes()
     if free is not None and needed * _ROOM_TO_SPARE > free:
         raise F2FError(

@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
+from f2f.core.errors import F2FError
 from f2f.pipeline.sources.stills import Stills
 from f2f.pipeline.sources.timeline import Clock, Frames, Timeline
-from f2f.storage.errors import F2FError
 from f2f.storage.records import Sampling
 
 SEQUENCES = "leftImg8bit_sequence"

@@ -8,34 +8,19 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
-from f2f.pipeline.runtime.console import say
+from f2f.core.console import say
+from f2f.core.errors import F2FError, describe
+from f2f.core.files import Paths, local_path
 from f2f.pipeline.sources import cityscapes, frame_names, stills, video
 from f2f.pipeline.sources.source import Source
-from f2f.storage.errors import F2FError
-from f2f.storage.files import local_path
 from f2f.storage.records import Sampling
-
-PathLike = str | os.PathLike[str]
-Paths = PathLike | Sequence[PathLike]
 
 _SEQUENCE_INFO = "seqinfo.ini"
 _LITTER = ("._", ".DS_Store", "Thumbs.db", "desktop.ini")
 _NEVER_VIDEO = stills.SUFFIXES | {".csv", ".ini", ".json", ".md", ".npy", ".txt", ".xml", ".yaml"}
 """These are not even tried, as a data set can hold a million of them."""
 _MOST_TOLD, _LONGEST_LINE = 50, 2000
-
-
-class SkippedError(F2FError):
-    """Some sources could not be used. The others were, and `report` is the result for them."""
-
-    def __init__(self, skipped: dict[str, str], report: Any) -> None:
-        super().__init__(f"Skipped {len(skipped)} of the inputs; the rest are done.\n{describe(skipped)}")
-        self.skipped, self.report = skipped, report
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return SkippedError, (self.skipped, self.report)
 
 
 def find_sources(
@@ -60,10 +45,6 @@ def find_sources(
     if not sources:
         raise F2FError(describe(search.problems) or "No videos were given. Pass at least one file or folder.")
     return list(sources.values()), search.problems
-
-
-def describe(problems: dict[str, str]) -> str:
-    return "\n".join(f"{path}: {cause}" for path, cause in problems.items())
 
 
 def note(notes: dict[str, str], path: Path, remarks: Sequence[str]) -> None:

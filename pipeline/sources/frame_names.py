@@ -8,7 +8,7 @@ from itertools import pairwise, zip_longest
 
 import numpy as np
 
-from f2f.storage.errors import F2FError
+from f2f.core.errors import F2FError
 
 _UNIX_TIME = re.compile(r"(?<![0-9])([12][0-9]{9})(?:[._-]([0-9]+)|((?:[0-9]{3}){0,3}))(?![0-9])")
 """Seconds and a fraction, or a whole number of seconds, milliseconds, microseconds or nanoseconds."""

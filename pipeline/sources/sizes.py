@@ -3,7 +3,7 @@
 import numpy as np
 from PIL import Image
 
-from f2f.storage.errors import F2FError
+from f2f.core.errors import F2FError
 from f2f.storage.records import Sampling
 
 MAX_PIXELS = 64_000_000

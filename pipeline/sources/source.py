@@ -11,13 +11,14 @@ from pathlib import Path
 
 import numpy as np
 
+from f2f.core.errors import F2FError
+from f2f.core.files import file_sha256
+from f2f.core.records import sha256
+from f2f.core.windows import INPUT_FRAMES
 from f2f.pipeline.sources.cuts import CutDetector
 from f2f.pipeline.sources.pictures import fitted
-from f2f.pipeline.sources.timeline import Pick, Timeline
-from f2f.storage.errors import F2FError
-from f2f.storage.files import file_sha256
-from f2f.storage.layout import INPUT_FRAMES
-from f2f.storage.records import Sampling, sha256
+from f2f.pipeline.sources.timeline import FrameRef, Timeline
+from f2f.storage.records import Sampling
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ class Source(ABC):
     def _scan(self, every_frame: bool) -> Timeline: ...
 
     @abstractmethod
-    def _read(self, picks: Sequence[Pick], timeline: Timeline) -> Iterator[np.ndarray]: ...
+    def _read(self, refs: Sequence[FrameRef], timeline: Timeline) -> Iterator[np.ndarray]: ...
 
     def scan(self, every_frame: bool = False) -> Timeline:
         """Count the frames and choose among them. A clip too short for one window is refused.
@@ -55,27 +56,27 @@ class Source(ABC):
         """
         with self._explained():
             timeline = self._scan(every_frame)
-        if len(timeline.picks) < INPUT_FRAMES:
+        if len(timeline.refs) < INPUT_FRAMES:
             raise self.too_short(timeline, INPUT_FRAMES)
         return timeline
 
     def too_short(self, timeline: Timeline, needed: int) -> F2FError:
         if timeline.breaks or timeline.damaged:
-            return F2FError(f"Only {len(timeline.picks)} frames a step apart are left. {' '.join(timeline.notes)}")
+            return F2FError(f"Only {len(timeline.refs)} frames a step apart are left. {' '.join(timeline.notes)}")
         return F2FError(
             f"It is too short: {timeline.source_frames} frames, and a window of {needed} frames {timeline.step} apart "
             f"takes {(needed - 1) * timeline.step + 1}. Use a longer clip or a smaller --frame-step."
         )
 
-    def read(self, picks: Sequence[Pick], timeline: Timeline) -> Iterator[np.ndarray]:
+    def read(self, refs: Sequence[FrameRef], timeline: Timeline) -> Iterator[np.ndarray]:
         """The picked frames, in order, as RGB uint8 of the timeline's source size."""
         with self._explained():
-            yield from (fitted(frame, timeline.source_size) for frame in self._read(picks, timeline))
+            yield from (fitted(frame, timeline.source_size) for frame in self._read(refs, timeline))
 
-    def shots(self, picks: Sequence[Pick], timeline: Timeline) -> Iterator[tuple[np.ndarray, bool]]:
+    def shots(self, refs: Sequence[FrameRef], timeline: Timeline) -> Iterator[tuple[np.ndarray, bool]]:
         """The same frames, each with whether a scene cut or a long gap lies before it. A benchmark's have neither."""
         cuts = CutDetector()
-        for frame, after_gap in zip(self.read(picks, timeline), timeline.after_gaps(picks)):
+        for frame, after_gap in zip(self.read(refs, timeline), timeline.after_gaps(refs)):
             yield frame, self.annotated is None and (cuts.starts_shot(frame) or after_gap)
 
     @property

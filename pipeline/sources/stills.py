@@ -11,12 +11,12 @@ from pathlib import Path
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
+from f2f.core.errors import F2FError
+from f2f.core.records import sha256
 from f2f.pipeline.sources import frame_names, pictures
 from f2f.pipeline.sources.sizes import check_size
 from f2f.pipeline.sources.source import Source
-from f2f.pipeline.sources.timeline import Clock, Frames, Pick, Timeline
-from f2f.storage.errors import F2FError
-from f2f.storage.records import sha256
+from f2f.pipeline.sources.timeline import Clock, FrameRef, Frames, Timeline
 
 SUFFIXES = frozenset(
     f".{suffix}"
@@ -109,7 +109,7 @@ class Stills(Source):
 
     @property
     def files(self) -> Sequence[Path]:
-        return [self.folder / self.names[pick.frame] for pick in self.frames.picks()]
+        return [self.folder / self.names[ref.frame] for ref in self.frames.refs()]
 
     def stamp(self) -> str:
         return sha256(f"{super().stamp()} {self.rate}")[:16]
@@ -117,7 +117,7 @@ class Stills(Source):
     def _scan(self, every_frame: bool) -> Timeline:
         frames, sizes, faults = self.frames, dict[int, tuple[int, int]](), dict[int, F2FError]()
         wanted = set(range(len(self.names))) if every_frame else set[int]()
-        while unseen := (wanted | {pick.frame for pick in frames.picks()}) - sizes.keys() - faults.keys():
+        while unseen := (wanted | {ref.frame for ref in frames.refs()}) - sizes.keys() - faults.keys():
             for frame in sorted(unseen):
                 try:
                     sizes[frame] = _checked_size(self.folder / self.names[frame])
@@ -127,14 +127,14 @@ class Stills(Source):
         if not sizes:
             raise faults[min(faults)]
         timeline = Timeline.of(frames, pictures.usual_size(sizes), self.names)
-        return pictures.with_pictures(timeline, sizes, self._levels(timeline.picks), names=self.names)
+        return pictures.with_pictures(timeline, sizes, self._levels(timeline.refs), names=self.names)
 
-    def _levels(self, picks: Sequence[Pick]) -> tuple[float, float] | None:
-        with _opened(self.folder / self.names[picks[0].frame]) as first:
+    def _levels(self, refs: Sequence[FrameRef]) -> tuple[float, float] | None:
+        with _opened(self.folder / self.names[refs[0].frame]) as first:
             if not (first.mode.startswith(("I", "F")) or _has_deep_colour(first)):
                 return None
-        sampled = picks[:: len(picks) // _SAMPLED_FOR_LEVELS + 1]
-        return pictures.levels_of([_values(self.folder / self.names[pick.frame]) for pick in sampled])
+        sampled = refs[:: len(refs) // _SAMPLED_FOR_LEVELS + 1]
+        return pictures.levels_of([_values(self.folder / self.names[ref.frame]) for ref in sampled])
 
-    def _read(self, picks: Sequence[Pick], timeline: Timeline) -> Iterator[np.ndarray]:
-        return (read_image(self.folder / self.names[pick.frame], timeline.levels) for pick in picks)
+    def _read(self, refs: Sequence[FrameRef], timeline: Timeline) -> Iterator[np.ndarray]:
+        return (read_image(self.folder / self.names[ref.frame], timeline.levels) for ref in refs)

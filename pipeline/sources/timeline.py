@@ -18,7 +18,7 @@ _LONG_GAP = 1.75
 """In steps. Frames that lie further apart are in different shots."""
 
 
-class Pick(NamedTuple):
+class FrameRef(NamedTuple):
     """A chosen frame: its index in the source and, in a video that can seek, its timestamp."""
 
     frame: int
@@ -77,8 +77,8 @@ class Frames:
     def step(self) -> int:
         return step_frames(self.sampling, self.clock.rate)
 
-    def pick(self, frame: int) -> Pick:
-        return Pick(frame, self.stamps[frame] if self.stamps else None)
+    def ref(self, frame: int) -> FrameRef:
+        return FrameRef(frame, self.stamps[frame] if self.stamps else None)
 
     def runs(self) -> list[np.ndarray]:
         """The indices of the good frames, split at each long gap."""
@@ -86,7 +86,7 @@ class Frames:
         gaps = np.flatnonzero(np.diff(self.clock.ticks[good]) > _LONG_GAP * self.step)
         return np.split(good, gaps + 1) if len(good) else []
 
-    def spaced(self, run: np.ndarray, through: int | None = None) -> list[Pick]:
+    def spaced(self, run: np.ndarray, through: int | None = None) -> list[FrameRef]:
         """The run's frames nearest each multiple of the step, counted from its start or from the frame `through`."""
         by_time = self.sampling.step_seconds or self.clock.counted
         times = self.clock.ticks[run] if by_time else run.astype(float)
@@ -94,28 +94,28 @@ class Frames:
         first, last = np.ceil((times[0] - 0.5 - origin) / self.step), np.floor((times[-1] + 0.5 - origin) / self.step)
         wanted = origin + self.step * np.arange(first, last + 1)
         return [
-            self.pick(frame) for frame in np.unique(run[((times[:-1] + times[1:]) / 2).searchsorted(wanted)]).tolist()
+            self.ref(frame) for frame in np.unique(run[((times[:-1] + times[1:]) / 2).searchsorted(wanted)]).tolist()
         ]
 
-    def picks(self) -> list[Pick]:
-        return [pick for run in self.runs() for pick in self.spaced(run, self.through)]
+    def refs(self) -> list[FrameRef]:
+        return [ref for run in self.runs() for ref in self.spaced(run, self.through)]
 
-    def chains(self, targets: Collection[int]) -> Iterator[tuple[list[Pick], list[int]]]:
+    def sequences(self, targets: Collection[int]) -> Iterator[tuple[list[FrameRef], list[int]]]:
         """Frames a step apart that pass through all the good targets, each with the positions of those it is for."""
         for run in self.runs():
             left = {frame for frame in run.tolist() if frame in targets}
             while left:
-                picks = self.spaced(run, max(left))
-                positions = [at for at, pick in enumerate(picks) if pick.frame in left]
-                left -= {picks[at].frame for at in positions}
-                yield picks, positions
+                refs = self.spaced(run, max(left))
+                positions = [at for at, ref in enumerate(refs) if ref.frame in left]
+                left -= {refs[at].frame for at in positions}
+                yield refs, positions
 
 
 @dataclass(frozen=True)
 class Timeline:
     """What a scan finds. Sizes are (height, width), upright and in square pixels."""
 
-    picks: tuple[Pick, ...]
+    refs: tuple[FrameRef, ...]
     source_frames: int
     source_size: tuple[int, int]
     size: tuple[int, int]
@@ -142,7 +142,7 @@ class Timeline:
         notes = [f"Left out as damaged: {places(damaged, names)}."] if damaged else []
         notes += [f"It is split at a long gap before {places(breaks, names)}."] if breaks else []
         return cls(
-            picks=tuple(frames.picks()),
+            refs=tuple(frames.refs()),
             source_frames=len(frames.clock.ticks),
             source_size=source_size,
             size=network_size(source_size, frames.sampling),
@@ -156,11 +156,11 @@ class Timeline:
 
     def outline(self) -> Timeline:
         """Without what grows with the clip, for sending with each of its parts."""
-        return replace(self, picks=(), frames=None, notes=())
+        return replace(self, refs=(), frames=None, notes=())
 
-    def after_gaps(self, picks: Sequence[Pick]) -> list[bool]:
+    def after_gaps(self, refs: Sequence[FrameRef]) -> list[bool]:
         """For each, whether a long gap lies between it and the one before."""
-        runs = [bisect_right(self.breaks, pick.frame) for pick in picks]
+        runs = [bisect_right(self.breaks, ref.frame) for ref in refs]
         return [False, *(before != after for before, after in pairwise(runs))]
 
 

@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from f2f.core.errors import F2FError
 from f2f.pipeline.sources import pictures
 from f2f.pipeline.sources.sizes import check_size
 from f2f.pipeline.sources.source import Source
-from f2f.pipeline.sources.timeline import Clock, Frames, Pick, Timeline
-from f2f.storage.errors import F2FError
+from f2f.pipeline.sources.timeline import Clock, FrameRef, Frames, Timeline
 
 if TYPE_CHECKING:
     from av import VideoFrame, VideoStream
@@ -95,15 +95,15 @@ class Video(Source):
         timeline = replace(timeline, random_access=timed and exact, notes=(*timeline.notes, *notes))
         return pictures.with_pictures(timeline, sizes, pictures.levels_of(deep) if deep else None, sorted(corrections))
 
-    def _read(self, picks: Sequence[Pick], timeline: Timeline) -> Iterator[np.ndarray]:
-        frames = enumerate(self._frames(picks[0], careful=bool(timeline.damaged)))
-        for pick in picks:
-            found = next(((frame, aspect) for at, (frame, aspect) in frames if frame and _is(pick, at, frame)), None)
+    def _read(self, refs: Sequence[FrameRef], timeline: Timeline) -> Iterator[np.ndarray]:
+        frames = enumerate(self._frames(refs[0], careful=bool(timeline.damaged)))
+        for ref in refs:
+            found = next(((frame, aspect) for at, (frame, aspect) in frames if frame and _is(ref, at, frame)), None)
             if found is None:
-                raise F2FError(f"Frame {pick.frame} is no longer there. If the file was changing, run this again.")
+                raise F2FError(f"Frame {ref.frame} is no longer there. If the file was changing, run this again.")
             yield pictures.shown(*found, timeline.levels)
 
-    def _frames(self, first: Pick, careful: bool) -> Iterator[tuple[VideoFrame | None, float]]:
+    def _frames(self, first: FrameRef, careful: bool) -> Iterator[tuple[VideoFrame | None, float]]:
         """Frames and their pixels' aspect, from a key frame at or before `first`; without a timestamp, all."""
         for rewind in _REWIND_SECONDS if first.frame and first.pts is not None else ():
             with self._open(careful) as (container, stream):
@@ -170,5 +170,5 @@ def _before_the_cut(frames: list[_Seen]) -> list[_Seen]:
     return frames[: next((at for at in tail if not frames[at].size or (steady and gaps[at - 1] > 1.5 * gaps[0])), None)]
 
 
-def _is(pick: Pick, position: int, frame: VideoFrame) -> bool:
-    return position == pick.frame if pick.pts is None else frame.pts == pick.pts
+def _is(ref: FrameRef, position: int, frame: VideoFrame) -> bool:
+    return position == ref.frame if ref.pts is None else frame.pts == ref.pts

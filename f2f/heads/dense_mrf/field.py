@@ -9,16 +9,16 @@ import numpy as np
 from scipy import ndimage, sparse
 from scipy.special import softmax
 
+from f2f.core.instances import regions
 from f2f.heads.dense_mrf.filtering import Pooled, filtered, kernel
 from f2f.heads.dense_mrf.patches import SLOTS, Votes
-from f2f.pipeline.detector.instances import regions
 
 _LABELS, _ITERATIONS = 24, 12
-_DEPTH_DEVIATION, _PLACE_DEVIATION, _CLASS_DEVIATION, _FOOT_DEVIATION = 0.25, 2.5, 0.4, 3
+_DEPTH_DEVIATION, _PLACE_DEVIATION, _CLASS_DEVIATION, _CONTACT_DEVIATION = 0.25, 2.5, 0.4, 3
 _FEWEST_CELLS = 4
 
 Message = Callable[[np.ndarray], np.ndarray]
-"""From every cell's chances of each label to how much a term favours each."""
+"""From every cell's probabilities of each label to how much a term favours each."""
 
 
 class Weights(NamedTuple):
@@ -33,17 +33,19 @@ def solve(
     """A label for each foreground cell, from 1. Lower labels are nearer."""
     terms = [
         (weights.smoothness, _smoothness(votes)),
-        (weights.local, _local(patches, len(votes.feet))),
+        (weights.local, _local(patches, len(votes.contacts))),
         (weights.components, _components(ndimage.label(foreground)[0][foreground] - 1)),
     ]
-    # From equal chances, all objects between the nearest and the farthest would stay alike. So it starts in order.
-    ground = -votes.feet[:, 1]
+    # From equal probabilities, all objects between the nearest and the farthest would stay alike.
+    ground = -votes.contacts[:, 1]
     rank = 2 + (_LABELS - 5) * (ground - ground.min()) / max(np.ptp(ground), _LABELS)
-    chances = softmax(-((np.arange(_LABELS) - rank[:, None]) ** 2) / 4, axis=1).astype(np.float32)
+    probabilities = softmax(-((np.arange(_LABELS) - rank[:, None]) ** 2) / 4, axis=1).astype(np.float32)
     for _ in range(_ITERATIONS):
-        favour = sum((weight * message(chances) for weight, message in terms if weight), np.log(chances + 1e-4) / 4)
-        chances = (chances + softmax(favour, axis=1)) / 2  # half steps, since all cells move at once
-    return 1 + chances.argmax(1)
+        favour = sum(
+            (weight * message(probabilities) for weight, message in terms if weight), np.log(probabilities + 1e-4) / 4
+        )
+        probabilities = (probabilities + softmax(favour, axis=1)) / 2  # half steps, since all cells move at once
+    return 1 + probabilities.argmax(1)
 
 
 def tidied(labels: np.ndarray) -> np.ndarray:
@@ -63,19 +65,23 @@ def tidied(labels: np.ndarray) -> np.ndarray:
 def _smoothness(votes: Votes) -> Message:
     """Cells that lie close and that the network says the same about should share a label."""
     points = np.hstack(
-        [votes.places / _PLACE_DEVIATION, votes.feet / _FOOT_DEVIATION, _leading(votes.chances) / _CLASS_DEVIATION]
+        [
+            votes.places / _PLACE_DEVIATION,
+            votes.contacts / _CONTACT_DEVIATION,
+            _leading(votes.probabilities) / _CLASS_DEVIATION,
+        ]
     )
     pooled = Pooled(points, box=1)
     between = kernel(pooled.centres, pooled.centres)
     total = filtered(pooled, between, np.ones((len(points), 1), np.float32))
-    return lambda chances: filtered(pooled, between, chances) / total
+    return lambda probabilities: filtered(pooled, between, probabilities) / total
 
 
 def _local(patches: Sequence[tuple[np.ndarray, np.ndarray]], cells: int) -> Message:
     """Two cells of a patch should share a label if they share a depth, and else keep the patch's order."""
     members = np.concatenate([rows for rows, _ in patches])
     numbers = np.repeat(np.arange(len(patches)), [len(rows) for rows, _ in patches])
-    depths = np.concatenate([chances for _, chances in patches]) / _DEPTH_DEVIATION
+    depths = np.concatenate([probabilities for _, probabilities in patches]) / _DEPTH_DEVIATION
     pooled = Pooled(np.hstack([100.0 * numbers[:, None], depths]), box=1)  # patches lie out of each other's reach
 
     def shifted(front: int, back: int) -> np.ndarray:
@@ -89,8 +95,8 @@ def _local(patches: Sequence[tuple[np.ndarray, np.ndarray]], cells: int) -> Mess
     )
     sizes, times = gather.sum(1)[:, None], gather.sum(0)[:, None].clip(min=1)
 
-    def message(chances: np.ndarray) -> np.ndarray:
-        sums = gather @ chances
+    def message(probabilities: np.ndarray) -> np.ndarray:
+        sums = gather @ probabilities
         up_to = sums.cumsum(1)
         kinds = ((same, sums), (behind, sizes - up_to), (behind.T, up_to - sums))
         # Each kind of neighbour counts the same however many cells it has, so small objects hold their own.
@@ -103,13 +109,13 @@ def _components(component_of: np.ndarray) -> Message:
     """Cells in separate parts of the foreground should not share a label."""
     gather = sparse.csr_array((np.ones(len(component_of), np.float32), (component_of, np.arange(len(component_of)))))
 
-    def message(chances: np.ndarray) -> np.ndarray:
-        shares = gather @ chances / gather.sum(1)[:, None]
+    def message(probabilities: np.ndarray) -> np.ndarray:
+        shares = gather @ probabilities / gather.sum(1)[:, None]
         return (shares - shares.sum(0))[component_of] / max(len(shares) / _LABELS, 1)
 
     return message
 
 
-def _leading(chances: np.ndarray) -> np.ndarray:
-    """The commonest classes' chances. More dimensions would only slow the search for neighbours."""
-    return chances[:, np.argsort(-chances.sum(0))[:3]]
+def _leading(probabilities: np.ndarray) -> np.ndarray:
+    """The commonest classes' probabilities. More dimensions would only slow the search for neighbours."""
+    return probabilities[:, np.argsort(-probabilities.sum(0))[:3]]

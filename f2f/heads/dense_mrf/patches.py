@@ -20,16 +20,16 @@ class Votes(NamedTuple):
 
     places: np.ndarray
     """The cell's own row and column."""
-    feet: np.ndarray
+    contacts: np.ndarray
     """The x and y at which its object meets the ground."""
     spreads: np.ndarray
     """How far off that may be, along x and y."""
-    chances: np.ndarray
+    probabilities: np.ndarray
     """Of each class of object."""
 
 
 def label_patches(votes: Votes, grid: tuple[int, int]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """For each patch with foreground: its cells' rows in `votes`, and their chances (cells, slots) of each depth."""
+    """For each patch with foreground: its cells' rows in `votes`, and their (cells, slots) depth probabilities."""
     rows = np.full(grid, -1)
     rows[*votes.places.T] = np.arange(len(votes.places))
     for size in SIZES:
@@ -44,26 +44,26 @@ def label_patches(votes: Votes, grid: tuple[int, int]) -> Iterator[tuple[np.ndar
 
 
 def _by_depth(votes: Votes) -> np.ndarray:
-    """The objects are the feet that most cells agree on. One that meets the ground lower in the picture is nearer."""
-    candidates = np.arange(0, len(votes.feet), len(votes.feet) // _CANDIDATES + 1)
-    kinds = votes.chances[candidates]
-    agreement = np.exp(_affinities(votes, votes.feet[candidates], kinds))
-    free = np.ones(len(votes.feet), np.float32)
-    feet: list[np.ndarray] = []
+    """The objects are the ground contacts that most cells agree on. One that is lower in the picture is nearer."""
+    candidates = np.arange(0, len(votes.contacts), len(votes.contacts) // _CANDIDATES + 1)
+    kinds = votes.probabilities[candidates]
+    agreement = np.exp(_affinities(votes, votes.contacts[candidates], kinds))
+    free = np.ones(len(votes.contacts), np.float32)
+    contacts: list[np.ndarray] = []
     chosen = []
-    while len(feet) < SLOTS:
+    while len(contacts) < SLOTS:
         best = int((support := free @ agreement).argmax())
-        if feet and support[best] < max(_FEWEST_CELLS, 0.1 * agreement[:, best].sum()):
+        if contacts and support[best] < max(_FEWEST_CELLS, 0.1 * agreement[:, best].sum()):
             break
         weights = (agreement[:, best] * free + 1e-9)[:, None] / votes.spreads**2
-        feet.append((weights * votes.feet).sum(0) / weights.sum(0))
+        contacts.append((weights * votes.contacts).sum(0) / weights.sum(0))
         chosen.append(best)
-        free[_affinities(votes, feet[-1][None], kinds[[best]])[:, 0] > _AGREES] = 0
-    order = np.lexsort(np.transpose(feet) * [[1], [-1]])
-    return _affinities(votes, np.array(feet)[order], kinds[chosen][order])
+        free[_affinities(votes, contacts[-1][None], kinds[[best]])[:, 0] > _AGREES] = 0
+    order = np.lexsort(np.transpose(contacts) * [[1], [-1]])
+    return _affinities(votes, np.array(contacts)[order], kinds[chosen][order])
 
 
-def _affinities(votes: Votes, feet: np.ndarray, kinds: np.ndarray) -> np.ndarray:
-    """(cells, objects): the log of how well each cell fits each object's feet and class."""
-    x, y = ((votes.feet[:, [axis]] - feet[:, axis]) / votes.spreads[:, [axis]] for axis in (0, 1))
-    return 2 * np.log(votes.chances @ kinds.T + 1e-3) - (x * x + y * y) / 2
+def _affinities(votes: Votes, contacts: np.ndarray, kinds: np.ndarray) -> np.ndarray:
+    """(cells, objects): the log of how well each cell fits each object's ground contacts and class."""
+    x, y = ((votes.contacts[:, [axis]] - contacts[:, axis]) / votes.spreads[:, [axis]] for axis in (0, 1))
+    return 2 * np.log(votes.probabilities @ kinds.T + 1e-3) - (x * x + y * y) / 2

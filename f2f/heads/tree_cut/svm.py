@@ -7,9 +7,9 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import sparse
 
+from f2f.core.console import progress
 from f2f.heads.tree_cut.inference import Coverage
 from f2f.heads.tree_cut.terms import Labelling, Terms, weight_count
-from f2f.pipeline.runtime.console import progress
 
 LOSSES = ("coverage", "hamming")
 _REGULARISER, _CLASS_SHARE, _FEWEST_CELLS = 0.01, 0.5, 200

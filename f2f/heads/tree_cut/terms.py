@@ -35,8 +35,8 @@ class Terms:
     """(pairs, features)."""
 
     @classmethod
-    def of(cls, tree: Tree, chances: np.ndarray, pairwise: bool = True) -> Terms:
-        flat = chances.reshape(len(chances), -1).T
+    def of(cls, tree: Tree, probabilities: np.ndarray, pairwise: bool = True) -> Terms:
+        flat = probabilities.reshape(len(probabilities), -1).T
         areas = tree.pooled(np.ones((len(flat), 1)))
         means, size = tree.pooled(flat) / areas, areas / _USUAL_CELLS
         lengths, strengths = (tree.paths.T @ edges @ tree.paths for edges in (tree.lengths, tree.strengths))
@@ -49,8 +49,10 @@ class Terms:
         regions = (np.stack(shape, 1)[:, :, None] * scales[:, None]).reshape(len(areas), -1)
 
         # Each is zero for a class that the network is sure of, so a huge background does not swamp the rest.
-        doubts = np.stack([1 - means, -tree.pooled(np.log(flat + 1e-2)).clip(max=0) / areas / 4], 2)
-        semantic = np.concatenate([doubts * scale[:, :, None] for scale in (size, np.sqrt(size), 0 * size + 0.3)], 2)
+        uncertainties = np.stack([1 - means, -tree.pooled(np.log(flat + 1e-2)).clip(max=0) / areas / 4], 2)
+        semantic = np.concatenate(
+            [uncertainties * scale[:, :, None] for scale in (size, np.sqrt(size), 0 * size + 0.3)], 2
+        )
 
         a, b = tree.pairs.T
         length = at(lengths, a, b)

@@ -1,5 +1,0 @@
-"""The `f2f baseline` commands."""
-
-from f2f.baselines.driver import train
-
-__all__ = ["train"]

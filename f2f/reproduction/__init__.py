@@ -1,1 +1,0 @@
-"""The experiments of Luc et al. (2018), from one command."""

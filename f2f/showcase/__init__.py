@@ -1,1 +1,0 @@
-"""The demo: a procedural street world, and the whole product run on it."""

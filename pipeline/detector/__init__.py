@@ -1,1 +1,0 @@
-"""Mask R-CNN, cut in two at the feature pyramid."""

@@ -1,0 +1,1 @@
+"""The detector interface, and a folder for each family of detectors."""

@@ -1,0 +1,5 @@
+"""The default model."""
+
+from f2f.trainer.models.motion.network import MotionModel
+
+Model = MotionModel
