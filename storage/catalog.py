@@ -1,7 +1,5 @@
 """Which clips a store holds, and their stored arrays as they are, before decoding."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from typing import Self
 

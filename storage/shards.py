@@ -5,8 +5,6 @@ worker. So the few bytes of framing around the compressed chunks are handled her
 `benchmarks/shards.py` measures what that gains.
 """
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Iterator, Sequence

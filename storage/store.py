@@ -1,7 +1,5 @@
 """Reading features from a store."""
 
-from __future__ import annotations
-
 from bisect import bisect_left
 from collections.abc import Sequence
 from typing import NamedTuple

@@ -25,12 +25,7 @@ class _Receipt(Record):
 
 
 def write_block(
-    header: Header,
-    folder: str,
-    size: tuple[int, int],
-    number: int,
-    block: Block,
-    arrays: Mapping[str, np.ndarray],
+    header: Header, folder: str, size: tuple[int, int], number: int, block: Block, arrays: Mapping[str, np.ndarray]
 ) -> Block:
     """Compress and write one block of every array. Any process may, as long as no other has the same block."""
     shards = {}

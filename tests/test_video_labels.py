@@ -227,8 +227,7 @@ def test_a_prediction_on_an_ignored_box_is_neither_hit_nor_miss(data, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("line", "cause"),
-    [("1,2,3", "six to ten"), ("1,2,3,4,-5,6", "negative"), ("1,2,x,4,5,6", "convert")],
+    ("line", "cause"), [("1,2,3", "six to ten"), ("1,2,3,4,-5,6", "negative"), ("1,2,x,4,5,6", "convert")]
 )
 def test_a_faulty_line_is_named(tmp_path, line, cause):
     (tmp_path / "a.txt").write_text(f"frame,id,x,y,w,h\n1,1,2,2,9,9\n\n{line}\n")

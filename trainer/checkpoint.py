@@ -1,7 +1,5 @@
 """Everything that a training needs to carry on, in one file."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Training one level. This is a plain function that reads only the store and writes only its own files."""
 
-from __future__ import annotations
-
 import math
 import os
 import time
@@ -26,14 +24,7 @@ from f2f.trainer.level_model import Batch
 from f2f.trainer.logger import Logger
 from f2f.trainer.loop import diverged, optimise
 from f2f.trainer.objective import make_optimiser, relative_error, rollout_loss
-from f2f.trainer.run import (
-    CHECKPOINT,
-    INITIAL,
-    LOG,
-    SINGLE_STEP,
-    WARM_START,
-    Run,
-)
+from f2f.trainer.run import CHECKPOINT, INITIAL, LOG, SINGLE_STEP, WARM_START, Run
 from f2f.trainer.sampling import Sampler
 from f2f.trainer.scheduler import Scheduler
 

@@ -1,7 +1,5 @@
 """Creating a run, or checking that a command continues the one that is there."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -18,15 +16,7 @@ from f2f.storage.pyramid import PyramidShape
 from f2f.storage.records import Clip
 from f2f.storage.store import FeatureStore
 from f2f.trainer.checkpoint import read_state
-from f2f.trainer.run import (
-    CHECKPOINT,
-    FORMAT_VERSION,
-    INITIAL,
-    STORE,
-    WARM_START,
-    Run,
-    RunRecord,
-)
+from f2f.trainer.run import CHECKPOINT, FORMAT_VERSION, INITIAL, STORE, WARM_START, Run, RunRecord
 from f2f.trainer.scheduler import progress_under
 from f2f.trainer.settings import Settings
 from f2f.trainer.split import objects_move, split, usable_shots

@@ -1,7 +1,5 @@
 """Training batches. A batch depends only on the seed and its number, so a resumed run sees the same ones."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Sequence
 

@@ -1,7 +1,5 @@
 """Named byte strings under one root. Writes are all or nothing, and one process at a time holds the lock."""
 
-from __future__ import annotations
-
 import fcntl
 import hashlib
 import os

@@ -1,7 +1,5 @@
 """Running plain functions on workers. Ray only places, restarts and collects."""
 
-from __future__ import annotations
-
 import math
 import os
 import sys

@@ -1,7 +1,5 @@
 """Ways to say where objects will be. All have one interface, so nothing that uses one asks which it has."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property, partial

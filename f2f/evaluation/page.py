@@ -1,7 +1,5 @@
 """The report as one HTML file that loads nothing from elsewhere."""
 
-from __future__ import annotations
-
 import base64
 import heapq
 import io

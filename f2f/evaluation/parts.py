@@ -1,7 +1,5 @@
 """Scored parts on disk. They let an evaluation resume, and keep all but one method's rows out of memory."""
 
-from __future__ import annotations
-
 import io
 import json
 from collections.abc import Iterator, Sequence

@@ -1,7 +1,5 @@
 """The result of an evaluation, and how a terminal shows it."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from typing import Any
 

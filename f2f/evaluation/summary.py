@@ -1,7 +1,5 @@
 """From one method's rows to its scores, with bootstrap intervals."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

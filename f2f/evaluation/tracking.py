@@ -1,7 +1,5 @@
 """How well a method's forecasts keep the true objects' identities. Every method is linked as `predict` links."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from itertools import groupby, islice
 from typing import Any

@@ -1,7 +1,5 @@
 """Training a Mask R-CNN on pictures and their labels, wherever those come from."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path

@@ -1,7 +1,5 @@
 """What the heads share: a small network over the pyramid's leading codes, and the way from cells to pixels."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import ClassVar, NamedTuple
 

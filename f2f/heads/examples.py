@@ -1,7 +1,5 @@
 """Stored frames with their labels by cell. The backbone is not run."""
 
-from __future__ import annotations
-
 import math
 from functools import cached_property, lru_cache
 

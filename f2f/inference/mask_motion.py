@@ -1,7 +1,5 @@
 """Masks and flow: reading an instance's flow and its sigma, warping its mask by them, and fusing masks."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """The last stage of training: forecast stored windows, and learn from the head's masks on what really came."""
 
-from __future__ import annotations
-
 import math
 import time
 from collections.abc import Iterable, Iterator, Sequence

@@ -1,7 +1,5 @@
 """Forecasting from every window of a clip, in order, with tracks."""
 
-from __future__ import annotations
-
 import json
 from collections import deque
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """Labels in a COCO or YouTube-VIS JSON file: polygons, run lengths or boxes, on images or on a video's frames."""
 
-from __future__ import annotations
-
 from collections import Counter
 from dataclasses import dataclass, replace
 from functools import cached_property

@@ -1,7 +1,5 @@
 """What a COCO or YouTube-VIS JSON file holds, checked, and in COCO's terms."""
 
-from __future__ import annotations
-
 import json
 from pathlib import Path
 from typing import Annotated, Any

@@ -1,7 +1,5 @@
 """Opening labels in any format, and giving their classes the detector's names."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """A PNG for each frame whose pixels hold objects' ids, as DAVIS, YouTube-VOS and MOTS keep them."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path

@@ -1,7 +1,5 @@
 """MOTChallenge's text files: boxes (MOT) or masks (MOTS), a line for each object in each frame."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections import defaultdict

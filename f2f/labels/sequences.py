@@ -1,7 +1,5 @@
 """Labels that are kept apart for each sequence, in one file or below one folder."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence

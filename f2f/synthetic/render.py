@@ -1,7 +1,5 @@
 """Drawing a street. Each polygon goes into the picture and the label map alike, so the labels are exact."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 

@@ -3,8 +3,6 @@
 x points right, y up from the road, and z along the street.
 """
 
-from __future__ import annotations
-
 import colorsys
 import math
 from dataclasses import dataclass

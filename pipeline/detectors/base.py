@@ -3,8 +3,6 @@
 A family implements the abstract methods. The others have plain defaults, which it may replace with faster ones.
 """
 
-from __future__ import annotations
-
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence

@@ -1,7 +1,5 @@
 """Where a frame's objects are, as boxes, and as maps on a pyramid's grids."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 

@@ -1,7 +1,5 @@
 """Frames to the arrays that a store keeps."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from functools import cache, cached_property, partial
 from itertools import tee

@@ -1,7 +1,5 @@
 """Working out what is missing from a store, and cutting it into segments."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace

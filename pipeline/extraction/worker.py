@@ -1,7 +1,5 @@
 """What an extraction worker does. These are plain functions: Ray is not needed to call them."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor

@@ -1,7 +1,5 @@
 """Handing the missing blocks to the workers, and recording each clip when it is whole."""
 
-from __future__ import annotations
-
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence

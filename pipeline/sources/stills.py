@@ -1,7 +1,5 @@
 """Clips kept as one image file a frame."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -18,25 +16,7 @@ from f2f.pipeline.sources.sizes import check_size
 from f2f.pipeline.sources.source import Source
 from f2f.pipeline.sources.timeline import Clock, FrameRef, Frames, Timeline
 
-SUFFIXES = frozenset(
-    f".{suffix}"
-    for suffix in [
-        "avif",
-        "bmp",
-        "jfif",
-        "jp2",
-        "jpeg",
-        "jpg",
-        "pgm",
-        "png",
-        "pnm",
-        "ppm",
-        "tga",
-        "tif",
-        "tiff",
-        "webp",
-    ]
-)
+SUFFIXES = frozenset(".avif .bmp .jfif .jp2 .jpeg .jpg .pgm .png .pnm .ppm .tga .tif .tiff .webp".split())  # noqa: SIM905
 _SAMPLED_FOR_LEVELS = 16
 
 

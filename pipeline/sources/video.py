@@ -125,10 +125,7 @@ class Video(Source):
         try:
             # Through a file object and with no protocols, so neither a name nor a playlist can open anything else.
             options = {"protocol_whitelist": "none"}
-            with (
-                self.path.open("rb") as file,
-                av.open(file, "r", options=options) as container,
-            ):
+            with self.path.open("rb") as file, av.open(file, "r", options=options) as container:
                 cover = av.stream.Disposition.attached_pic
                 stream = next((stream for stream in container.streams.video if not stream.disposition & cover), None)
                 if stream is None or stream.codec_context is None or stream.codec_context.name in _TEXT_AS_VIDEO:

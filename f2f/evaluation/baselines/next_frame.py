@@ -1,7 +1,5 @@
 """S2S and X2X: one two-scale network that predicts the next label map, or the next RGB frame."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Self

@@ -1,7 +1,5 @@
 """Random windows of video for the baselines that learn, at the size that the detector sees."""
 
-from __future__ import annotations
-
 import json
 import math
 from collections.abc import Sequence

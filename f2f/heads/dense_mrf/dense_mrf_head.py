@@ -1,7 +1,5 @@
 """The dense-MRF head: depth-ordered labels in patches of three sizes, merged by mean field."""
 
-from __future__ import annotations
-
 import numpy as np
 import torch
 from torch import Tensor

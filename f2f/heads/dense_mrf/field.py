@@ -1,7 +1,5 @@
 """Merging the patches' labels: mean field in a densely connected MRF over the foreground, then the post-processing."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 

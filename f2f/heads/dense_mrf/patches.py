@@ -1,7 +1,5 @@
 """The patch network's last layer. Within a patch it numbers the objects by depth, the nearest first."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from itertools import product
 from typing import NamedTuple

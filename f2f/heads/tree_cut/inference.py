@@ -1,7 +1,5 @@
 """The best cut of a tree, exactly: one region on every path from a leaf to its root."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

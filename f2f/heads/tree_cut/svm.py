@@ -1,7 +1,5 @@
 """Learning the terms' weights as a structured SVM, against the best labelling that each tree allows."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

@@ -1,7 +1,5 @@
 """A strictly nested tree of regions, from the strengths of the boundaries between cells."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 

@@ -1,7 +1,5 @@
 """The tree-cut head: boundaries from the network, a tree over them, and its best cut."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 
 import numpy as np
