@@ -170,7 +170,7 @@ def _sigma(probability: Tensor) -> Tensor:
 
 
 def _paste(probabilities: Tensor, box: Tensor, size: Size) -> Mask:
-    """FrameRange a mask over its box with torchvision's rounding, without making a frame-sized array."""
+    """Stretch a mask over its box with torchvision's rounding, without making a frame-sized array."""
     side = probabilities.shape[-1]
     centre, half = (box[2:] + box[:2]) * 0.5, (box[2:] - box[:2]) * 0.5 * ((side + 2) / side)
     left, top, right, bottom = torch.cat([centre - half, centre + half]).long().tolist()
