@@ -85,7 +85,7 @@ def test_a_live_writer_keeps_others_out_and_wrong_keys_are_explained(s3, videos,
 
 LEASE_SCRIPT = f"""
 import pickle, sys
-from f2f.storage import s3
+from f2f.core import s3
 from f2f.core.errors import F2FError
 s3._HEARTBEAT_SECONDS = 0.4
 files = s3.Bucket({URL!r})
@@ -138,6 +138,7 @@ def test_a_renewal_that_is_stored_but_answered_with_an_error_keeps_the_lease(s3)
     try:
         assert proxy.stdout.readline() == "ready\n"
         first = Writer(s3, AWS_ENDPOINT_URL="http://127.0.0.1:9001")
+        assert first.state == "locked"
         assert proxy.stdout.readline() == "failed\n"
         assert "Another f2f process" in Writer(s3).state
         assert first.write("driver", "first") == "wrote"
