@@ -79,12 +79,10 @@ class Scene:
 
         for _ in range(3):
             push()
-        flows = [forecaster.backward_flows(seen[at + 1], seen[at]) for at in range(2)]
+        motions = [forecaster.motion(seen[at + 1], seen[at]) for at in range(2)]
 
         def steps(count: int) -> object:
-            return list(
-                forecaster.rollout(seen, range(1, count + 1), [*flows, forecaster.backward_flows(seen[3], seen[2])])
-            )
+            return list(forecaster.rollout(seen, range(1, count + 1), [*motions, forecaster.motion(seen[3], seen[2])]))
 
         return {
             "head, torchvision's, s": seconds(self.stock_head, 1),

@@ -16,8 +16,7 @@ from common import frames_of, report
 import f2f
 from f2f.core import hardware
 from f2f.core.allocator import keep_freed_memory
-from f2f.pipeline.detectors.mask_rcnn.backbone import ResNetFPN
-from f2f.pipeline.detectors.mask_rcnn.weights import Weights
+from f2f.pipeline.detectors.loading import stored_detector
 from f2f.trainer.level_model import Batch
 from f2f.trainer.logger import entries
 from f2f.trainer.objective import make_optimiser, rollout_loss
@@ -54,7 +53,7 @@ def on_the_fly(run: Run, video: Path, *, whole_frames: bool, steps: int) -> floa
     features, as most of the network's context is cut away.
     """
     header, own = run.header, run.record.settings.level(LEVEL)
-    backbone = ResNetFPN(Weights.of_store(header), hardware.fast_dtype(), header.basis)
+    backbone = stored_detector(header).backbone(hardware.fast_dtype(), header.basis)
     (model := run.new_model(LEVEL)).prepare_training()
     optimiser, frames = make_optimiser(model, own), [frame for _, frame in frames_of(video, 3)]
     pixels, cells = None if whole_frames else own.crop_pixels, own.crop_pixels >> LEVEL

@@ -146,7 +146,7 @@ def test_a_carried_mask_follows_a_zoom_and_a_pan(seed):
         return Mask.from_full(np.hypot((x - 110) / 40, (y - 85) / 25) < 1)
 
     found = Instances((160, 240), (Instance.around(1, "", 0.9, ellipse(x, y)),))
-    ((item, sigma, _),) = FlowField(planes.reshape(3, 40, 4, 60, 4).mean((2, 4)), 4, steps=2).warped(found)
+    ((item, sigma, *_),) = FlowField(planes.reshape(3, 40, 4, 60, 4).mean((2, 4)), 4, steps=2).moves(found).warped()
     assert item.mask.iou(ellipse((x - 120 - shift[0]) / scale + 120, (y - 80 - shift[1]) / scale + 80)) > 0.96
     assert (sigma, *item.velocity) == pytest.approx([3, *(shift + (scale - 1) * np.array([-10, 5])) / 2], abs=0.2)
 

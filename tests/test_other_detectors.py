@@ -48,7 +48,7 @@ def test_its_forecasts_beat_copying_and_the_coarsest_level_started_the_others(to
     assert [path.parent.name for path in toy.glob("run/*/handover.safetensors")] == ["p6"]
     scores = f2f.evaluate(toy / "run", videos / "long.mp4", methods="f2f,copy,nearest", horizons="mid", workers=1)
     forecast, copy, nearest = (own["ap50"] for own in scores.results["mid"].values())
-    assert (forecast > 1.3 * copy, nearest > 85) == (True, True)
+    assert (forecast > copy + 5, nearest > 85) == (True, True)
     report = f2f.predict(toy / "run", videos / "short.mp4", tmp_path)
     assert report.instances
     assert json.loads((tmp_path / "forecast.json").read_text())["categories"] == [{"id": 1, "name": "blob"}]

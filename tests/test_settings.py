@@ -1,7 +1,9 @@
 import pytest
+import torch
 from support import FPN
 
 import f2f
+from f2f.core import hardware
 from f2f.trainer.checkpoint import State
 from f2f.trainer.scheduler import Scheduler
 from f2f.trainer.settings import resolve
@@ -70,3 +72,28 @@ def test_the_cityscapes_recipe_is_the_papers_schedule(level, optimiser, batch, s
         Scheduler(settings.level(5), State(step=step), settings.p5_first_share, None) for step in (59_999, 60_000)
     ]
     assert [scheduler.done for scheduler in warm_starts] == [False, True]
+
+
+def test_a_size_sets_the_widths_and_the_batch_and_a_file_overrides_it(tmp_path):
+    large = from_text(tmp_path, "batch = 3", size="large")
+    assert (large.hyperparameters["hidden_width"], large.object_width, large.level(2).batch) == (128, 384, 3)
+    assert (
+        resolve(FPN, flags={"size": "small"})[0]
+        == resolve(FPN, saved=large, flags={"size": "small"}, levels=FPN.names)[0]
+    )
+    for flags, message in [({"size": "huge"}, "small, base, large"), ({"size": "base", "model": "paper"}, "Leave")]:
+        with pytest.raises(f2f.F2FError, match=message):
+            resolve(FPN, flags=flags)
+
+
+@pytest.mark.parametrize(
+    ("device", "frames", "width"), [("cpu", 10**6, 32), ("cuda", 500, 32), ("cuda", 20_000, 64), ("cuda", 10**6, 128)]
+)
+def test_a_new_runs_size_follows_the_device_and_the_store_and_a_saved_run_keeps_its_own(
+    monkeypatch, device, frames, width
+):
+    small = resolve(FPN)[0]
+    monkeypatch.setattr(hardware, "device", lambda: torch.device(device))
+    assert resolve(FPN, stored_frames=frames)[0].hyperparameters["hidden_width"] == width
+    assert resolve(FPN, saved=small, stored_frames=frames)[0] == small
+    assert resolve(FPN, init=small, stored_frames=frames)[0] == small

@@ -15,7 +15,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import f2f
 from f2f.core.weight_files import WeightFile
 from f2f.heads.examples import Examples
-from f2f.inference import score_fitting
+from f2f.inference import last_stage
 from f2f.trainer import level as trainer
 from f2f.trainer import loop, scheduler
 from f2f.trainer.level_model import Batch
@@ -241,7 +241,7 @@ def test_a_run_is_not_used_until_its_scores_fit_its_weights(store, run, videos, 
         (run / "confidence.json").unlink()
     else:
         with monkeypatch.context() as patch:
-            patch.setattr(score_fitting, "calibrate_scores", lambda *_: 0)
+            patch.setattr(last_stage, "finish", lambda *_: 0)
             patch.setattr(trainer, "relative_error", lambda *_: 0.0)
             train(store, run, steps=7)
     for use in (f2f.Forecaster.load, lambda run: f2f.evaluate(run, videos / "day 1", workers=1)):

@@ -21,4 +21,4 @@ _HYPERPARAMETERS = {
 def upgraded(record: dict[str, Any]) -> dict[str, Any]:
     settings = dict(record["settings"])
     settings["levels"] = {name: settings.pop(name) for name in ("p2", "p3", "p4", "p5")}
-    return record | {"settings": settings | {"hyperparameters": _HYPERPARAMETERS[settings["model"]]}}
+    return record | {"settings": settings | {"hyperparameters": _HYPERPARAMETERS[settings["model"]], "object_width": 0}}

@@ -22,10 +22,9 @@ from f2f.core.prefetch import prefetched
 from f2f.core.records import sha256
 from f2f.core.weight_files import WeightFile
 from f2f.trainer import checkpoint
-from f2f.trainer.loop import optimise
+from f2f.trainer.loop import Cosine, optimise
 
 B = TypeVar("B")
-_WARM_UP_STEPS = 30
 
 
 @dataclass(frozen=True)
@@ -61,25 +60,6 @@ class Job:
         raise F2FError(f"{self.path} exists, and was not made with these inputs and options. Move it, or use those.")
 
 
-@dataclass
-class _Cosine:
-    step: int
-    steps: int
-    peak: float
-
-    @property
-    def done(self) -> bool:
-        return self.step >= self.steps
-
-    @property
-    def learning_rate(self) -> float:
-        warm_up, decay = min((self.step + 1) / _WARM_UP_STEPS, 1), 1 + math.cos(math.pi * self.step / self.steps)
-        return self.peak * (warm_up * decay / 2)
-
-    def advance(self) -> None:
-        self.step += 1
-
-
 def fit(
     job: Job,
     model: nn.Module,
@@ -99,7 +79,7 @@ def fit(
         note: dict[str, Any] = restored[0] if restored else {**job.notes, "step": 0}
         if note["job"] != job.notes["job"]:
             raise F2FError(f"{path} was made with other inputs or options. Use those, or delete it.")
-        schedule, remaining = _Cosine(note["step"], job.steps, learning_rate), range(note["step"], job.steps)
+        schedule, remaining = Cosine(note["step"], job.steps, learning_rate), range(note["step"], job.steps)
         batches = prefetched(draw(np.random.default_rng([job.seed, step])) for step in remaining)
 
         def save() -> None:

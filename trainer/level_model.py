@@ -1,7 +1,7 @@
 """What training and forecasting need from the model of one pyramid level."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -31,6 +31,15 @@ class Prediction(NamedTuple):
     """The same three, at the cells of the forecast."""
 
 
+class Extrapolation(NamedTuple):
+    """A window's motion, apart from the frame that it moves. So something else can have a say in between."""
+
+    forward_flow: Callable[[float], Tensor]
+    """After that many time steps."""
+    splat: Callable[[Tensor], Prediction]
+    """The last frame, moved along a forward flow."""
+
+
 class LevelModel(nn.Module):
     """Maps the last four frames of one level, oldest first, to those that follow.
 
@@ -42,7 +51,9 @@ class LevelModel(nn.Module):
     reads_features: ClassVar[bool] = False
     """Whether it works on all the detector's channels, and not on the store's leading codes."""
     predicts_flow: ClassVar[bool] = False
-    """Whether its predictions have both flows. Training then ends by calibrating the scores."""
+    """Whether it has `extrapolate`. Training then ends with the object model and the score calibration."""
+    sizes: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
+    """What each `--size` changes in the recipe."""
     flow_gain = 1.0
     """A factor on objects' own velocities, for a model that predicts flow."""
 
@@ -58,6 +69,9 @@ class LevelModel(nn.Module):
         """All those within `past`, oldest first."""
         flows = self.backward_flow(torch.cat(past[1:]), torch.cat(past[:-1])) if self.predicts_flow else None
         return [] if flows is None else list(flows.chunk(len(past) - 1))
+
+    def extrapolate(self, past: list[Tensor], flows: Sequence[Tensor | None] = ()) -> Extrapolation:
+        raise NotImplementedError
 
     def rollout(self, past: list[Tensor], steps: int, flows: Sequence[Tensor | None] = ()) -> Iterator[Prediction]:
         """Time steps 1 to `steps`, by default autoregressively. `flows` are `backward_flows(past)`, if known."""

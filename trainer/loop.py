@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from typing import Protocol, TypeVar
 
 import torch
@@ -14,7 +15,7 @@ B = TypeVar("B")
 
 _SAVE_SECONDS = (2, 60)
 """The least and the most between saves. Within them, saving takes a hundredth of the time."""
-_MOST_BAD_STEPS = 10
+_MOST_BAD_STEPS, _WARM_UP_STEPS = 10, 30
 
 
 class Schedule(Protocol):
@@ -29,6 +30,25 @@ class Schedule(Protocol):
     def learning_rate(self) -> float: ...
 
     def advance(self) -> None: ...
+
+
+@dataclass
+class Cosine:
+    step: int
+    steps: int
+    peak: float
+
+    @property
+    def done(self) -> bool:
+        return self.step >= self.steps
+
+    @property
+    def learning_rate(self) -> float:
+        warm_up, decay = min((self.step + 1) / _WARM_UP_STEPS, 1), 1 + math.cos(math.pi * self.step / self.steps)
+        return self.peak * (warm_up * decay / 2)
+
+    def advance(self) -> None:
+        self.step += 1
 
 
 def optimise(

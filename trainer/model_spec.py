@@ -66,6 +66,10 @@ class ModelSpec:
         return getattr(self.cls, "recipe", {})
 
     @property
+    def sizes(self) -> Mapping[str, Mapping[str, Any]]:
+        return self.cls.sizes if issubclass(self.cls, LevelModel) else {}
+
+    @property
     def predicts_flow(self) -> bool:
         return issubclass(self.cls, LevelModel) and self.cls.predicts_flow
 

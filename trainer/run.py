@@ -24,7 +24,7 @@ from f2f.storage.records import Sampling
 from f2f.trainer import format_3
 from f2f.trainer.level_model import LevelModel
 from f2f.trainer.model_spec import ModelSpec
-from f2f.trainer.settings import LevelSettings, Settings
+from f2f.trainer.settings import LevelSettings, Settings, resolve
 
 FORMAT_VERSION = 4
 RECORD = "run.json"
@@ -123,6 +123,14 @@ class Run:
     def codes(self) -> int | None:
         """How many leading codes its model works on, or None for the detector's own channels."""
         return self.spec.codes(self.header.manifest)
+
+    @property
+    def has_object_model(self) -> bool:
+        return self.spec.predicts_flow and self.record.settings.object_width > 0
+
+    def with_default_model(self) -> Run:
+        """In memory only: what a new run on the same store would start as."""
+        return Run(self.files, self.record.model_copy(update={"settings": resolve(self.shape)[0]}))
 
     def path(self, level: int, name: str = "") -> Path:
         """Of a file in a level's folder or, without a name, of the level's best weights."""

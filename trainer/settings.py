@@ -1,4 +1,4 @@
-"""A run's settings: the model's defaults, then a TOML file, then flags. They are checked before work starts."""
+"""A run's settings: the model's defaults, its size, a TOML file, then flags. They are checked before work starts."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
+from f2f.core import hardware
 from f2f.core.errors import F2FError
 from f2f.core.files import local_path
 from f2f.core.options import read_toml
@@ -16,6 +17,8 @@ from f2f.storage.pyramid import PyramidShape, for_level
 from f2f.trainer.model_spec import DEFAULT_MODEL, ModelSpec
 
 RECIPES = Path(__file__).with_name("recipes")
+_FEWEST_FRAMES = {"large": 100_000, "base": 10_000}
+"""That a store needs for a size to be the default on a GPU."""
 _BUDGETS = {"minutes", "steps"}
 _CROP_PIXELS = {2: 192, 3: 256, 4: 352, 5: 512}
 
@@ -55,6 +58,8 @@ class Settings(_Checked):
     """Whether the finer levels start from the coarsest one's weights. That is P5 in most pyramids."""
     p5_first_share: float = Field(0.25, gt=0, lt=1)
     """How much of its own training the coarsest level does before that."""
+    object_width: int = Field(96, ge=0, le=4096)
+    """Of the object model's layers. With 0 there is none, and the levels' own flows move the features."""
     levels: dict[str, LevelSettings]
 
     def level(self, level: int) -> LevelSettings:
@@ -74,6 +79,7 @@ def resolve(
     saved: Settings | None = None,
     init: Settings | None = None,
     levels: Collection[str] = (),
+    stored_frames: int = 0,
 ) -> tuple[Settings, ModelSpec]:
     """Lay the file and the flags over a run's `saved` settings, or over the model's defaults for a new run.
 
@@ -90,7 +96,12 @@ def resolve(
     else:
         spec = ModelSpec.installed(earlier.model if earlier else DEFAULT_MODEL, "The run")
     same_model = earlier if earlier and spec.is_named(earlier.model) else None
-    layers = [(file, f"In {config}, "), (given, "Among the options, ")]
+    size = given.pop("size", None)
+    if size is not None and size not in spec.sizes:
+        known = f"Its sizes are {', '.join(spec.sizes)}" if spec.sizes else "Leave --size out"
+        raise F2FError(f"The model {spec.name} has no size {size!r}. {known}.")
+    sized = spec.sizes.get(size or ("" if same_model else default_size(stored_frames)), {})
+    layers = [(sized, f"In the sizes of {spec.name}, "), (file, f"In {config}, "), (given, "Among the options, ")]
     if saved and same_model:
         merged = saved.model_dump()
     else:
@@ -109,6 +120,12 @@ def resolve(
         if any(own.minutes and own.steps for own in settings.levels.values()):
             raise F2FError(f"{origin}minutes and steps both set the budget. Give one of them.")
     return settings, spec
+
+
+def default_size(stored_frames: int) -> str:
+    """A larger model repays its slower steps only on a GPU, and only with enough video."""
+    fitting = (size for size, fewest in _FEWEST_FRAMES.items() if stored_frames >= fewest)
+    return next(fitting, "small") if hardware.device().type == "cuda" else "small"
 
 
 def _overlay(base: dict[str, Any], layer: Mapping[str, Any], levels: Collection[str]) -> dict[str, Any]:

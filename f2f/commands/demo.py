@@ -82,7 +82,7 @@ def demo(
         with stage("train", "Training the forecaster, without labels"):
             train(store, run, minutes=plan.minutes)
         with stage("evaluate", "Scoring forecasts on streets that it has not seen"):
-            methods = ("oracle", "f2f", "warp", "shift", "copy")
+            methods = ("oracle", "f2f", "untrained", "track", "warp", "copy")
             truth = plan.world.labels(world, "val")
             scores = evaluate(run, world, methods=methods, truth=truth, out=files.path / "evaluation", overwrite=True)
         with stage("predict", "Forecasting a video"):

@@ -37,8 +37,8 @@ def evaluate(
     videos: Videos,
     *,
     methods: Annotated[
-        Names, Option(help="Some of f2f, oracle, copy, shift, warp, nearest, h2f, s2s, x2x, and their variants.")
-    ] = "f2f,copy",
+        Names, Option(help="Some of f2f, untrained, track, oracle, copy, shift, warp, nearest, h2f, s2s, x2x.")
+    ] = "f2f,untrained,track,copy",
     horizons: Horizons = "short,mid",
     truth: TruthFile = None,
     class_map: Annotated[
@@ -58,7 +58,7 @@ def evaluate(
 ) -> EvaluationReport:
     """Score forecasts against the frames that then came.
 
-    Example: f2f evaluate run held-out/ --methods f2f,copy
+    Example: f2f evaluate run held-out/ --out scores
     """
     from f2f.core.instances import class_key
     from f2f.core.pool import Pool

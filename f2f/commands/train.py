@@ -1,4 +1,4 @@
-"""`f2f train`: a trainer for each level, then the score calibration, which needs the detector's head."""
+"""`f2f train`: a trainer for each level, then the object model and the scores, which need the detector's head."""
 
 import time
 from dataclasses import dataclass
@@ -42,6 +42,9 @@ def train(
         str | type | None,
         Option(metavar="motion|paper|MODULE:CLASS", help="A built-in model, or your own nn.Module. [default: motion]"),
     ] = None,
+    size: Annotated[
+        str | None, Option(metavar="small|base|large", help="Of the model. [default: by the device and the store]")
+    ] = None,
     minutes: Annotated[float | None, Option(help="Wall-clock budget, all levels and resumptions together.")] = None,
     steps: Annotated[int | None, Option(help="Training steps for each level.")] = None,
     seed: Annotated[int | None, Option(help="[default: 0]")] = None,
@@ -66,7 +69,7 @@ def train(
     from f2f.core.console import console
     from f2f.core.pool import Pool
     from f2f.core.visibility import require_readable, require_shared
-    from f2f.inference import score_fitting
+    from f2f.inference import last_stage
     from f2f.storage import layout
     from f2f.storage.store import FeatureStore
     from f2f.trainer import display, placement, preparation
@@ -80,7 +83,7 @@ def train(
     features, source = FeatureStore.open(store), Run.open(init) if init else None
     shape = features.manifest.pyramid
     chosen = preparation.chosen_levels(levels, shape)
-    flags = {"model": model, "minutes": minutes, "steps": steps, "seed": seed, "p5_start": p5_start}
+    flags = {"model": model, "size": size, "minutes": minutes, "steps": steps, "seed": seed, "p5_start": p5_start}
     if files.read(RECORD) is None and holds_other_files(files, (STORE, *shape.names)):
         raise F2FError(f"{run} is not a run and not an empty folder. Pass a new folder as --run.")
 
@@ -90,7 +93,8 @@ def train(
         if current:
             preparation.check_store(current, features)
         saved, inherited = (own.record.settings if own else None for own in (current, source))
-        settings, spec = resolve(shape, config, flags, saved=saved, init=inherited, levels=[f"p{at}" for at in chosen])
+        names, frames = [f"p{at}" for at in chosen], sum(shot.length for shot in features.shots())
+        settings, spec = resolve(shape, config, flags, saved=saved, init=inherited, levels=names, stored_frames=frames)
         for level in chosen:
             spec.build(settings.hyperparameters, features.manifest, level)  # a fault shows before anything is written
         require_shared(pool, files)
@@ -110,14 +114,14 @@ def train(
             clock_zero = started - max(before[level].clock for level in unfinished)
             job = LevelJob(files.location, features.files.location, model, shape.coarsest, clock_zero)
             with display.watching(current, chosen):
-                placed = placement.run_levels(current, job, unfinished, pool, score_fitting.seconds_for(current) or 0)
+                placed = placement.run_levels(current, job, unfinished, pool, last_stage.seconds_for(current))
         if unfinished or not (files.path / display.PLOT).exists():
             display.plot(current)
-        calibration_seconds = score_fitting.calibrate_scores(current, features)
+        last_seconds = last_stage.finish(current, features)
     console.print(display.table(current, chosen))
     after = {level: read_state(current, level) for level in chosen}
     reports = {
         f"p{level}": LevelReport(before[level].step, state.step, state.best_step, state.best_error, placed.get(level))
         for level, state in after.items()
     }
-    return TrainReport(files.location, reports, max(state.clock for state in after.values()) + calibration_seconds)
+    return TrainReport(files.location, reports, max(state.clock for state in after.values()) + last_seconds)

@@ -19,7 +19,9 @@ from f2f.evaluation.baselines import flow
 from f2f.evaluation.baselines.nearest import Nearest, store_of
 from f2f.evaluation.baselines.next_frame import NextFramePredictor, NextLabelPredictor
 from f2f.evaluation.baselines.training import baseline_file
-from f2f.inference.forecaster import HORIZONS, Forecaster, Observation, digest
+from f2f.inference.forecaster import HORIZONS, Forecaster, Motion, Observation, digest
+from f2f.inference.objects.extrapolation import extended
+from f2f.inference.objects.tracks import Links, Tracks
 from f2f.pipeline.detectors.predictor import Predictor
 from f2f.pipeline.sources.sizes import network_size, resized
 from f2f.trainer.run import Run
@@ -40,6 +42,9 @@ class Frame:
             self._results[key] = compute()
         return self._results[key]
 
+    def observed_by(self, forecaster: Forecaster) -> Observation:
+        return self.once(("observation", forecaster.run.codes), lambda: forecaster.observe(self.pixels))
+
 
 @dataclass(frozen=True)
 class Sample:
@@ -54,7 +59,7 @@ class ModelCache:
     """The networks that methods draw on, each loaded when first needed."""
 
     def __init__(self, run: Run, head: Path | None) -> None:
-        self.run, self.forecaster, self._other_head = run, Forecaster(run, head=head), bool(head)
+        self.run, self.forecaster, self._other_head = run, Forecaster(run, head=head), head
         self.sampling, self.classes = self.forecaster.sampling, self.forecaster.detector.classes
         self.levels = cache(self.forecaster.models)
         self.detector = cache(self._trained_detector)
@@ -67,11 +72,8 @@ class ModelCache:
     def seen(self, frame: Frame) -> Instances:
         """The instances of a real frame, by the head that is being evaluated."""
         if self._other_head:
-            return self.forecaster.detect(self.observation(frame))
+            return self.forecaster.detect(frame.observed_by(self.forecaster))
         return self.detections(frame)
-
-    def observation(self, frame: Frame) -> Observation:
-        return frame.once("observation", lambda: self.forecaster.observe(frame.pixels))
 
     def velocities(self, frame: Frame, before: Frame) -> np.ndarray:
         return frame.once("velocities", lambda: flow.velocities(frame.pixels, before.pixels))
@@ -82,6 +84,10 @@ class ModelCache:
         return Predictor(
             MaskRCNNDetector(load_weights(baseline_file(self.run, name), frames)), self.sampling, hardware.fast_dtype()
         )
+
+    @cached_property
+    def untrained(self) -> Forecaster:
+        return Forecaster(self.run, head=self._other_head, stage="untrained")
 
     @cached_property
     def nearest(self) -> Nearest:
@@ -111,14 +117,33 @@ def _f2f(
     calibrated: bool = True,
     blend: bool = True,
 ) -> Instances:
-    forecaster, past = models.forecaster, [models.observation(frame) for frame in sample.past]
-    flows = [
-        frame.once("flows", partial(forecaster.backward_flows, new, old))
-        for frame, (old, new) in zip(sample.past[1:], pairwise(past))
-    ]
+    forecaster, (past, motions) = models.forecaster, _window(models.forecaster, sample)
     by_level = models.levels(finetuned, models.run.shape.coarsest if shared else None, calibrated)
-    (future,) = forecaster.rollout(past, [sample.steps], flows, {at: x for at, x in by_level.items() if at >= finest})
+    chosen = {at: model for at, model in by_level.items() if at >= finest}
+    (future,) = forecaster.rollout(past, [sample.steps], motions, chosen, None if calibrated else False)
     return forecaster.instances(future, blend) if calibrated else forecaster.raw(future)
+
+
+def _untrained(models: ModelCache, sample: Sample) -> Instances:
+    past, motions = _window(models.untrained, sample)
+    (future,) = models.untrained.rollout(past, [sample.steps], motions)
+    return models.untrained.instances(future)
+
+
+def _window(forecaster: Forecaster, sample: Sample) -> tuple[list[Observation], list[Motion]]:
+    """Nothing in it is learned, so forecasters of one kind share it."""
+    past = [frame.observed_by(forecaster) for frame in sample.past]
+    key = "motion", forecaster.run.spec.name, forecaster.run.has_object_model
+    pairs = zip(sample.past[1:], pairwise(past))
+    return past, [frame.once(key, partial(forecaster.motion, new, old)) for frame, (old, new) in pairs]
+
+
+def _track(models: ModelCache, sample: Sample) -> Instances:
+    def linked(new: Frame, old: Frame) -> Links:
+        return Links.by_optical_flow(models.seen(new), models.seen(old), models.velocities(new, old))
+
+    links = [new.once("links", partial(linked, new, old)) for old, new in pairwise(sample.past)]
+    return extended(Tracks.of(links), sample.steps)
 
 
 def _ablation(finest: int = 0, shared: bool = False) -> Method:
@@ -170,7 +195,7 @@ def _x2x(models: ModelCache, sample: Sample, tuned: bool) -> Instances:
 
 
 def _nearest(models: ModelCache, sample: Sample) -> Instances:
-    return models.nearest(models.observation(sample.past[-1]), sample.steps)
+    return models.nearest(sample.past[-1].observed_by(models.forecaster), sample.steps)
 
 
 METHODS = {
@@ -180,6 +205,8 @@ METHODS = {
     "warp": Method(partial(_by_flow, move=partial(flow.warp, cleaning="opened"))),
     "warp-closed": Method(partial(_by_flow, move=partial(flow.warp, cleaning="closed"))),
     "warp-raw": Method(partial(_by_flow, move=partial(flow.warp, cleaning="raw"))),
+    "track": Method(_track),
+    "untrained": Method(_untrained),
     "nearest": Method(_nearest, lambda run, _: store_of(run).manifest.basis),
     "h2f": Method(_h2f, _trained("h2f")),
     "s2s": Method(partial(_s2s, name="s2s"), _trained("s2s", "s2s")),

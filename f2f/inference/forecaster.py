@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from importlib.metadata import version
 from itertools import pairwise
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
 import torch
@@ -21,7 +21,10 @@ from f2f.core.files import PathLike, local_path
 from f2f.core.instances import Instance, Instances, Size
 from f2f.core.records import sha256
 from f2f.core.windows import INPUT_FRAMES, FrameRange
-from f2f.inference.mask_motion import FlowField, MovedInstance
+from f2f.inference.mask_motion import FlowField, MovedInstance, Moves
+from f2f.inference.objects.guide import Guide
+from f2f.inference.objects.network import ObjectForecast, ObjectModel
+from f2f.inference.objects.tracks import Links, Tracks
 from f2f.inference.score_calibration import PRIOR, ScoreCalibration, alone, blended, merged, scored
 from f2f.inference.tracking import Tracker
 from f2f.pipeline.detectors.base import Backbone, Pyramid
@@ -29,7 +32,7 @@ from f2f.pipeline.detectors.loading import stored_detector
 from f2f.pipeline.sources.cuts import CutDetector
 from f2f.pipeline.sources.sizes import network_input, size_of
 from f2f.storage.store import FeatureStore
-from f2f.trainer.level_model import LevelModel
+from f2f.trainer.level_model import Extrapolation, LevelModel, Prediction
 from f2f.trainer.run import Run
 
 if TYPE_CHECKING:
@@ -42,8 +45,8 @@ _MOST_STEPS = 1000
 _UNMEASURED_CERTAINTY = 0.25
 """The factor on certainties when a shot has shown only one frame, and so no motion."""
 
-Flows = Mapping[int, Tensor | None]
-"""By level, what the models measured between a frame and the one a time step before it."""
+Stage = Literal["untrained", "levels", "calibrated"]
+"""How much of a run's training to use: none, the levels' weights alone, or all."""
 
 
 def horizon_steps(name: str) -> int:
@@ -77,12 +80,24 @@ class Observation:
     """The head's instances, once they have been needed."""
 
 
+@dataclass(frozen=True, eq=False)
+class Motion:
+    """What was measured between a frame and the one a time step before it."""
+
+    flows: Mapping[int, Tensor | None]
+    """By level."""
+    links: Links | None
+    """For an object model."""
+
+
 class Future(NamedTuple):
     """A forecast frame, `steps` steps after `origin`."""
 
     origin: Observation
     steps: float
     pyramid: Pyramid
+    moves: Moves | None
+    """Of the origin's objects, by an object model."""
     forward_flow: Tensor | None
     """The finest level's, as in a model's `Prediction`."""
     splatted_flow: Tensor | None
@@ -92,10 +107,16 @@ class Forecaster:
     """The detector's backbone, one model a level, and a head."""
 
     def __init__(
-        self, run: Run, *, head: PathLike | None = None, calibrated: bool = True, candidates: int | None = None
+        self, run: Run, *, head: PathLike | None = None, stage: Stage = "calibrated", candidates: int | None = None
     ) -> None:
-        self.run, self.sampling, self._levels = run, run.sampling, run.shape.levels
-        self._calibration = ScoreCalibration.fitted(run) if calibrated else None
+        self.run = run = run.with_default_model() if stage == "untrained" else run
+        self.sampling, self._levels, self._stage = run.sampling, run.shape.levels, stage
+        self._calibration = ScoreCalibration.fitted(run) if stage == "calibrated" else None
+        self._objects = ObjectModel(1) if stage == "untrained" else None
+        if stage == "untrained":
+            self._calibration = ScoreCalibration.unfitted()
+        elif self._calibration and self._calibration.objects:
+            self._objects = ObjectModel.read(run, self._calibration.objects)
         self._models = self.models()
         self.detector, self._codes = stored_detector(run.header), run.codes
         self._basis = run.header.basis if self._codes else None
@@ -131,8 +152,8 @@ class Forecaster:
         first = max(at * cuts.starts_shot(frame) for at, frame in enumerate(past))
         seen = [self.observe(frame) for frame in past[first:]]
         # The shot's first frame and first motion stand in for those that it is too young to have.
-        flows = [self.backward_flows(newer, older) for older, newer in pairwise(seen if len(seen) > 1 else 2 * seen)]
-        futures = self.rollout((first * seen[:1] + seen), times, (first * flows[:1] + flows)[1 - INPUT_FRAMES :])
+        motions = [self.motion(newer, older) for older, newer in pairwise(seen if len(seen) > 1 else 2 * seen)]
+        futures = self.rollout((first * seen[:1] + seen), times, (first * motions[:1] + motions)[1 - INPUT_FRAMES :])
         found = [self.instances(future) for future in futures]
         if len(seen) == 1:
             found = [Instances(own.size, tuple(map(_unmeasured, own))) for own in found]
@@ -162,8 +183,10 @@ class Forecaster:
     def models(
         self, finetuned: bool = True, weights_of: int | None = None, calibrated: bool = True
     ) -> dict[int, LevelModel]:
-        models = {level: self.run.model(level, finetuned, weights_of).to(hardware.device()) for level in self._levels}
+        build = partial(self.run.model, finetuned=finetuned, weights_of=weights_of)
+        models = {level: (self.run.new_model if self._stage == "untrained" else build)(level) for level in self._levels}
         for model in models.values():
+            model.eval().to(hardware.device())
             model.flow_gain = self._calibration.flow_gain if self._calibration and calibrated else 1.0
         return models
 
@@ -176,28 +199,43 @@ class Forecaster:
         frame, device = FrameRange(clip, position, position + 1), hardware.device().type
         return {level: store.window(frame, level, self._codes, device=device) for level in levels or self._levels}
 
-    def backward_flows(self, newer: Observation, older: Observation) -> Flows:
-        return {at: model.backward_flow(newer.pyramid[at], older.pyramid[at]) for at, model in self._models.items()}
+    def motion(
+        self, newer: Observation, older: Observation, linked: bool = False, levels: Sequence[int] = ()
+    ) -> Motion:
+        """With an object model it is always `linked`. `levels` are by default all, and begin with the finest."""
+        levels = levels or self._levels
+        flows = {at: self._models[at].backward_flow(newer.pyramid[at], older.pyramid[at]) for at in levels}
+        if not (self._objects or linked) or (dense := flows[levels[0]]) is None:
+            return Motion(flows, None)
+        codes = newer.pyramid[levels[0]], older.pyramid[levels[0]]
+        return Motion(flows, Links.by_codes(self.detect(newer), self.detect(older), codes, dense, self._cell(newer)))
 
     @torch.no_grad()
     def rollout(
         self,
         past: Sequence[Observation],
         steps: Sequence[float],
-        flows: Sequence[Flows] = (),
+        motions: Sequence[Motion] = (),
         models: Mapping[int, LevelModel] | None = None,
+        objects: ObjectModel | Literal[False] | None = None,
     ) -> Iterator[Future]:
         """At each of `steps`, in units of the time between the frames seen.
 
-        A level that `models` lacks is the next coarser one, enlarged.
+        Args:
+            models: In place of its own. A level that they lack is the next coarser one, enlarged.
+            objects: In place of its own object model, or False for none.
         """
-        models = models or self._models
-        levels = [
-            model.forecast([seen.pyramid[level] for seen in past], steps, [flow[level] for flow in flows])
-            for level, model in models.items()
-        ]
-        for number, futures in zip(steps, zip(*levels)):
-            by_level = dict(zip(models, futures))
+        models, objects, last = models or self._models, self._objects if objects is None else objects, past[-1]
+        motions = motions or [self.motion(newer, older) for older, newer in pairwise(past)]
+        inputs = {at: ([seen.pyramid[at] for seen in past], [own.flows[at] for own in motions]) for at in models}
+        if objects:
+            tracks = Tracks.of([own.links for own in dict.fromkeys(motions) if own.links])
+            extrapolations = {at: model.extrapolate(*inputs[at]) for at, model in models.items()}
+            futures = self._guided(extrapolations, ObjectForecast(objects, tracks), last, steps)
+        else:
+            levels = [model.forecast(inputs[at][0], steps, inputs[at][1]) for at, model in models.items()]
+            futures = ((dict(zip(models, predictions)), None) for predictions in zip(*levels))
+        for number, (by_level, moves) in zip(steps, futures):
             pyramid = {level: models[level].sharpened(future.frame) for level, future in by_level.items()}
             for coarser, level in pairwise(reversed(self._levels)):
                 if level not in pyramid:
@@ -207,8 +245,26 @@ class Forecaster:
                     pyramid[level] = enlarged
             finest = by_level.get(self._levels[0])
             yield Future(
-                past[-1], number, pyramid, *((finest.forward_flow, finest.splatted_flow) if finest else (None, None))
+                last, number, pyramid, moves, *((finest.forward_flow, finest.splatted_flow) if finest else (None, None))
             )
+
+    def _guided(
+        self, levels: Mapping[int, Extrapolation], objects: ObjectForecast, last: Observation, steps: Sequence[float]
+    ) -> Iterator[tuple[dict[int, Prediction], Moves | None]]:
+        """The finest level has a say in each object's move, and the moves then lead every level's splat."""
+        found, finest = self.detect(last), min(levels)
+        guide = Guide(found, self._cell(last))
+        for step in steps:
+            flows = {at: own.forward_flow(step) for at, own in levels.items()}
+            moves = objects.moves(self.flow_field(flows[finest], last, step, finest).moves(found))
+            led = {at: guide.redirected(flow, moves, 2 ** (at - self._levels[0])) for at, flow in flows.items()}
+            yield {at: levels[at].splat(flow) for at, flow in led.items()}, moves
+
+    def cell_moves(self, past: Sequence[Observation], steps: Sequence[float], motions: Sequence[Motion]) -> list[Moves]:
+        """Of the last frame's objects, by the finest level's flow alone."""
+        at, last = self._levels[0], past[-1]
+        flow = self._models[at].extrapolate([x.pyramid[at] for x in past], [x.flows[at] for x in motions]).forward_flow
+        return [self.flow_field(flow(step), last, step).moves(self.detect(last)) for step in steps]
 
     def detect(self, seen: Observation) -> Instances:
         if seen.found is None:
@@ -233,13 +289,18 @@ class Forecaster:
         return self.flow_field(future.splatted_flow, future.origin, future.steps).at_detections(self.raw(future))
 
     def warped(self, future: Future) -> list[MovedInstance]:
-        return self.flow_field(future.forward_flow, future.origin, future.steps).warped(self.detect(future.origin))
+        origin = future.origin
+        moves = future.moves or self.flow_field(future.forward_flow, origin, future.steps).moves(self.detect(origin))
+        return moves.warped()
 
-    def flow_field(self, cells: Tensor | None, seen: Observation, steps: float) -> FlowField:
-        """A flow of the finest level, in the pixels of the source."""
+    def flow_field(self, cells: Tensor | None, seen: Observation, steps: float, level: int | None = None) -> FlowField:
+        """A flow of the finest level or of another, in the pixels of the source."""
         assert cells is not None
-        cell = 2 ** self._levels[0] * seen.source_size[1] / seen.size[1]
+        cell = self._cell(seen, level)
         return FlowField(cell * cells[0].cpu().numpy(), cell, steps)
+
+    def _cell(self, seen: Observation, level: int | None = None) -> float:
+        return 2.0 ** (level or self._levels[0]) * seen.source_size[1] / seen.size[1]
 
     @cached_property
     def _backbone(self) -> Backbone:

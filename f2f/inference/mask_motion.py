@@ -10,7 +10,7 @@ import numpy as np
 from f2f.core.instances import Instance, Instances, Mask
 
 _MOST_SAMPLES = 400
-_LEAST_SPREAD = 8
+LEAST_SPREAD = 8
 """In square pixels. It keeps the growth of a tiny mask near 1."""
 _KEPT_PROBABILITY = 0.4
 """A pixel adds to the expected IoU if its chance is above IoU / (1 + IoU), which is this at an IoU of two thirds."""
@@ -22,6 +22,30 @@ class MovedInstance(NamedTuple):
     """The predicted scale of its place's error, in pixels."""
     in_view: float = 1.0
     """The share of it that is still inside the frame."""
+    evidence: Sequence[float] = ()
+    """What its track says of whether it will match."""
+
+
+class Moves(NamedTuple):
+    """Where a frame's objects will be after `steps` steps, a row each, in pixels. Each is scaled about its centre."""
+
+    found: Instances
+    steps: float
+    centres: np.ndarray
+    shifts: np.ndarray
+    scales: np.ndarray
+    sigmas: np.ndarray
+    evidence: np.ndarray
+
+    def warped(self) -> list[MovedInstance]:
+        """Without those that have left the frame."""
+        moved = []
+        for item, centre, shift, scale, sigma, evidence in zip(self.found, *self[2:]):
+            whole, (x, y) = _stretched(item.mask, scale, centre * (1 - scale) + shift), (shift / self.steps).tolist()
+            if (mask := whole.within(self.found.size).trimmed()).area:
+                there = replace(item.with_mask(mask), velocity=(x, y))
+                moved.append(MovedInstance(there, float(sigma), mask.area / whole.area, evidence.tolist()))
+        return moved
 
 
 class FlowField(NamedTuple):
@@ -33,25 +57,21 @@ class FlowField(NamedTuple):
 
     def at_detections(self, found: Instances) -> list[MovedInstance]:
         """Instances of the frame that the flow ends in."""
-        return [self._moved(item, self._under(item.mask)[1].mean(0)) for item in found]
+        means = (self._under(item.mask)[1].mean(0).tolist() for item in found)
+        return [
+            MovedInstance(replace(item, velocity=(x / self.steps, y / self.steps)), sigma)
+            for item, (x, y, sigma) in zip(found, means)
+        ]
 
-    def warped(self, found: Instances) -> list[MovedInstance]:
-        """Instances of the frame that it starts from, each shifted and scaled as best fits its cells."""
-        moved = []
-        for item in found:
+    def moves(self, found: Instances) -> Moves:
+        """Of instances of the frame that it starts from: the shift and the scale that best fit each one's cells."""
+        rows = np.empty((len(found), 6))
+        for row, item in zip(rows, found):
             places, values = self._under(item.mask)
-            centre, mean = places.mean(0), values.mean(0)
-            offsets = places - centre
-            growth = (offsets * values[:, :2]).sum(1).mean() / (np.square(offsets).sum(1).mean() + _LEAST_SPREAD)
-            scale = float(np.clip(1 + growth, 0.5, 2))
-            whole = _stretched(item.mask, scale, centre * (1 - scale) + mean[:2])
-            if (mask := whole.within(found.size).trimmed()).area:
-                moved.append(self._moved(item.with_mask(mask), mean)._replace(in_view=mask.area / whole.area))
-        return moved
-
-    def _moved(self, item: Instance, mean: np.ndarray) -> MovedInstance:
-        x, y, sigma = mean.tolist()
-        return MovedInstance(replace(item, velocity=(x / self.steps, y / self.steps)), sigma)
+            offsets = places - (centre := places.mean(0))
+            growth = (offsets * values[:, :2]).sum(1).mean() / (np.square(offsets).sum(1).mean() + LEAST_SPREAD)
+            row[:] = *centre, *values.mean(0), np.clip(1 + growth, 0.5, 2)
+        return Moves(found, self.steps, rows[:, :2], rows[:, 2:4], rows[:, [5, 5]], rows[:, 4], rows[:, :0])
 
     def _under(self, mask: Mask) -> tuple[np.ndarray, np.ndarray]:
         """The x and y of some of a mask's pixels, and the three values at each."""
@@ -75,11 +95,11 @@ def fused_mask(masks: Sequence[Mask], shares: Sequence[float], sigma: float) -> 
     return Mask(top, left, probabilities > _KEPT_PROBABILITY * probabilities.max())
 
 
-def _stretched(mask: Mask, scale: float, shift: np.ndarray) -> Mask:
+def _stretched(mask: Mask, scale: np.ndarray, shift: np.ndarray) -> Mask:
     """With each point p moved to `scale` * p + `shift`."""
     corner = scale * np.array([mask.left, mask.top]) + shift
     left, top = np.floor(corner).astype(int).tolist()
     x, y = corner % 1 + (scale - 1) / 2
-    size = [int(scale * side) + 2 for side in mask.patch.shape[::-1]]
-    patch = cv2.warpAffine(mask.patch.astype(np.float32), np.array([[scale, 0, x], [0, scale, y]]), size)
+    size = [int(side) + 2 for side in scale * mask.patch.shape[::-1]]
+    patch = cv2.warpAffine(mask.patch.astype(np.float32), np.array([[scale[0], 0, x], [0, scale[1], y]]), size)
     return Mask(top, left, patch > 0.5)

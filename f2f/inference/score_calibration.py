@@ -12,7 +12,7 @@ from pydantic import AliasChoices, Field, FiniteFloat
 
 from f2f.core.errors import F2FError
 from f2f.core.instances import Instance, Instances, Size
-from f2f.core.records import Record, parse
+from f2f.core.records import Record, added, parse
 from f2f.inference.mask_motion import MovedInstance, fused_mask
 from f2f.trainer.run import Run
 
@@ -20,6 +20,8 @@ FILE = "confidence.json"
 PRIOR = (0.5, 1, -1, 0, 0.5, -0.5, 0, 0, -1.5, -1, 0, 0.5, 1)
 """The coefficients that a fit to few objects stays near: for `_features`, then for the five that `blended` adds."""
 FEATURES = 8
+TRACKED_PRIOR = (0, 0, 0, 0, 0.3, 0, 0, 0, -1.5, -1, 0, 0, 1, 1, 1, 0, 0)
+"""The same with an object model, whose `evidence` adds four."""
 _SAME_OBJECT_IOU, _SAME_MASK_IOU = 0.5, 0.7
 _SAME_SPEED = 0.15
 """As a share of an object's side, in a step."""
@@ -35,7 +37,10 @@ class Candidate(NamedTuple):
     item: Instance
     """With the head's score."""
     features: list[float]
-    """What tells whether its mask will match. None of it depends on the class or on how the scene looks."""
+    """What tells whether its mask will match. None of it depends on the class or on how the scene looks.
+
+    Any that are missing at the end are 0.
+    """
     exists: bool = True
     """Whether only its place is in doubt. Otherwise the doubt counts against its being present too."""
 
@@ -49,10 +54,16 @@ class ScoreCalibration(Record):
     """The factor on displacements. Codes also hold what stands still behind an object, so they move less than it."""
     coefficients: tuple[FiniteFloat, ...] = Field(min_length=FEATURES, max_length=FEATURES)
     """For the features of `alone`."""
-    blending: tuple[FiniteFloat, ...] | None = Field(None, min_length=len(PRIOR), max_length=len(PRIOR))
+    blending: tuple[FiniteFloat, ...] | None = Field(None, min_length=len(PRIOR), max_length=len(TRACKED_PRIOR))
     """For those of `blended`."""
+    objects: str | None = added()
+    """A hash of the object model's weights."""
     windows: int
     seconds: float
+
+    @classmethod
+    def unfitted(cls) -> ScoreCalibration:
+        return cls(weights="", flow_gain=1, coefficients=PRIOR[:FEATURES], blending=TRACKED_PRIOR, windows=0, seconds=0)
 
     @classmethod
     def of(cls, run: Run) -> ScoreCalibration | None:
@@ -97,13 +108,13 @@ def _present_first(item: Instance) -> tuple[bool, float]:
 
 def _weighed(candidate: Candidate, coefficients: Sequence[float]) -> Instance:
     item, features, exists = candidate
-    certainty = 0.5 + 0.5 * math.tanh(np.dot(coefficients, features) / 2)
+    certainty = 0.5 + 0.5 * math.tanh(np.dot(coefficients[: len(features)], features) / 2)
     return replace(item, score=item.score * certainty, certainty=certainty if exists else 1.0)
 
 
 def alone(forecast: Sequence[MovedInstance], steps: float, size: Size) -> Iterator[Candidate]:
     """The head's instances in the forecast, as they are."""
-    return (Candidate(item, _features(item, sigma, steps, size, _odds(item))) for item, sigma, _ in forecast)
+    return (Candidate(item, _features(item, sigma, steps, size, _odds(item))) for item, sigma, *_ in forecast)
 
 
 def blended(
@@ -114,7 +125,7 @@ def blended(
     Only the real frame says which objects exist. One that it is sure of stays present, unless it leaves or is hidden.
 
     The further features are its overlap with surer ones, whether it was lost, whether it has a match, the warped one's
-    score, and the pair's IoU.
+    score, the pair's IoU, and any evidence from its track.
     """
 
     def masked(item: Instance, sigma: float, *others: Instance) -> Instance:
@@ -125,22 +136,30 @@ def blended(
         return max((item.mask.iou(other.item.mask) for other in others), default=0)
 
     free, in_front = {moved.item: moved for moved in warped}, []
-    for rank, (item, sigma, _) in enumerate(forecast):
+    for rank, (item, sigma, *_) in enumerate(forecast):
         features = [*_features(item, sigma, steps, size, _odds(item)), crowding(item, forecast[:rank]), 0]
         alike = {other: item.mask.iou(other.mask) for other in free if other.label == item.label}
         match = max(
             alike, key=lambda other: (alike[other] > _SAME_OBJECT_IOU, alike[other] * (other.score + 0.3)), default=None
         )
         if match and alike[match] > _SAME_OBJECT_IOU:
-            del free[match]
+            evidence = free.pop(match).evidence
             joined = replace(masked(item, sigma, match), score=max(item.score, match.score))
             in_front += [match] if match.present else []
-            yield Candidate(joined, [*features, 1, _odds(match), alike[match]], exists=match.present)
+            yield Candidate(joined, [*features, 1, _odds(match), alike[match], *evidence], exists=match.present)
         else:
             yield Candidate(masked(item, sigma), [*features, 0, 0, 0], exists=False)
-    for item, sigma, in_view in free.values():
+    for item, sigma, in_view, evidence in free.values():
         if item.present:
-            features = [*_features(item, sigma, steps, size, 0), crowding(item, forecast), 1, 0, _odds(item), 0]
+            features = [
+                *_features(item, sigma, steps, size, 0),
+                crowding(item, forecast),
+                1,
+                0,
+                _odds(item),
+                0,
+                *evidence,
+            ]
             covered = sum(item.mask.overlap(other.mask) for other in in_front) / item.mask.area
             yield Candidate(masked(item, sigma), features, exists=in_view * (1 - covered) >= _LEAST_VISIBLE)
 

@@ -1,43 +1,38 @@
-"""The last stage of training: forecast stored windows, and learn from the head's masks on what really came."""
+"""Fitting the score calibration: forecast stored windows, and learn from the head's masks on what really came."""
 
-import math
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
-from itertools import chain, cycle, islice, pairwise
+from functools import cache
+from itertools import chain, cycle, islice
 from typing import NamedTuple
 
 import numpy as np
 import torch
 
+from f2f.core import weight_files
 from f2f.core.console import progress
-from f2f.core.errors import DamagedError
 from f2f.core.instances import Instance, Instances
 from f2f.core.matching import Truth, match
-from f2f.core.records import to_json
-from f2f.core.windows import INPUT_FRAMES, Windows
-from f2f.inference import score_calibration
-from f2f.inference.forecaster import Forecaster, Observation
-from f2f.inference.score_calibration import FEATURES, PRIOR, Candidate, ScoreCalibration, alone, blended
+from f2f.core.windows import INPUT_FRAMES
+from f2f.inference.forecaster import Forecaster, Motion, Observation
+from f2f.inference.objects.examples import Stretch
+from f2f.inference.objects.network import MEMBERS, ObjectModel
+from f2f.inference.score_calibration import FEATURES, PRIOR, TRACKED_PRIOR, Candidate, ScoreCalibration, alone, blended
 from f2f.storage.store import FeatureStore
-from f2f.trainer.level_model import LevelModel
-from f2f.trainer.run import Run
-from f2f.trainer.split import usable_shots
 
-_SHARE, _MOST_SECONDS, _MOST_WINDOWS = 0.15, 150, 600
+_MOST_WINDOWS, _WINDOWS_IN_A_ROW = 600, 4
 _STEPS = (3, 1, 3, 2)
 _GAINS = np.arange(18, 28) / 20
 _FEWEST_OBJECTS = 100
 """With fewer, the gain stays 1."""
-_CANDIDATES = 200
-_GAIN_SHARE = 0.3
-"""Of the time and the windows."""
 
 
-class _Window(NamedTuple):
+class Window(NamedTuple):
     past: list[Observation]
+    motions: list[Motion]
     steps: int
     truth: Truth
+    fold: int
 
 
 class _Moves(NamedTuple):
@@ -55,93 +50,74 @@ class _Moves(NamedTuple):
         return sum(max(map(true.iou, masks), default=0) for true in self.truth.required)
 
 
-def seconds_for(run: Run) -> float | None:
-    """This stage's part of a budget of minutes."""
-    minutes = run.finest.minutes
-    return min(_SHARE * 60 * minutes, _MOST_SECONDS) if minutes and run.spec.predicts_flow else None
+def windows(
+    forecaster: Forecaster, store: FeatureStore, stretches: Sequence[Stretch], title: str, deadline: float
+) -> Iterator[Window]:
+    """In a fixed random order, until the deadline. They come a few in a row, which share frames."""
+    run, wanted = forecaster.run, cycle(_STEPS)
+    rows = [part for stretch in stretches for part in stretch.cut(_WINDOWS_IN_A_ROW)]
+    count = min(run.finest.steps or _MOST_WINDOWS, _MOST_WINDOWS, sum(len(row.last_frames) for row in rows))
+
+    def of(row: Stretch) -> Iterator[Window]:
+        (clip, _, stop), size = row.shot, store.record(row.shot.clip).size
+        seen = cache(lambda at: Observation(forecaster.read(store, clip, at), size, size))
+        motion = cache(lambda at: forecaster.motion(seen(at), seen(at - 1), linked=run.has_object_model))
+        for last, steps in zip(row.last_frames, wanted):
+            past, steps = range(last + 1 - INPUT_FRAMES, last + 1), min(steps, stop - 1 - last)
+            truth = Truth.from_detections(forecaster.detect(seen(last + steps)))
+            yield Window([*map(seen, past)], [*map(motion, past[1:])], steps, truth, row.fold)
+
+    order = np.random.default_rng(run.finest.seed).permutation(len(rows))
+    with progress(title, count) as advance:
+        for window in islice(chain.from_iterable(of(rows[at]) for at in order), count):
+            yield window
+            advance(1)
+            if time.monotonic() > deadline:
+                break
 
 
-def calibrate_scores(run: Run, store: FeatureStore) -> float:
-    """Fit the calibration, unless it is up to date or a level is missing. Returns the seconds that it took."""
-    if not run.spec.predicts_flow or not all(run.path(level).exists() for level in run.shape.levels):
-        return 0
-    started, digest, seconds = time.monotonic(), run.digest(), seconds_for(run)
-    with suppress(DamagedError):
-        if (current := ScoreCalibration.of(run)) and current.weights == digest:
-            return current.seconds
-    most = min(run.finest.steps or _MOST_WINDOWS, _MOST_WINDOWS)
-    forecaster = Forecaster(run, calibrated=False, candidates=_CANDIDATES)
-    models, known = forecaster.models(), dict[tuple[str, int], Instances]()
-
-    def windows(share: float, title: str) -> Iterator[_Window]:
-        with progress(title, count := math.ceil(share * most)) as advance:
-            for window in islice(_windows(forecaster, store, known), count):
-                yield window
-                advance(1)
-                if seconds and time.monotonic() - started > 0.9 * share * seconds:
-                    break
-
-    finest = models[run.shape.finest]
-    flow_gain = _best_gain(
-        [_moves(forecaster, finest, window) for window in windows(_GAIN_SHARE, "Fitting the flow's gain")]
-    )
+def fit_scores(
+    forecaster: Forecaster, windows: Iterable[Window], flow_gain: float, objects: ObjectModel | None
+) -> ScoreCalibration:
+    """Each window's objects are moved by the member of the object model that did not learn from it."""
+    models, plain, mixed = forecaster.models(), [], []
+    members = [objects and objects.only(member) for member in range(MEMBERS)]
     for model in models.values():
         model.flow_gain = flow_gain
-    plain, mixed = [], []
-    for past, steps, truth in windows(1, "Calibrating the scores"):
-        (future,), size = forecaster.rollout(past, [steps], models=models), past[-1].source_size
+    for past, motions, steps, truth, fold in windows:
+        (future,), size = forecaster.rollout(past, [steps], motions, models, members[fold]), past[-1].source_size
         at_detections = forecaster.at_detections(future)
         plain.append(_rows(alone(at_detections, steps, size), truth))
         mixed.append(_rows(blended(at_detections, forecaster.warped(future), steps, size), truth))
-    fitted = ScoreCalibration(
-        weights=digest,
+    return ScoreCalibration(
+        weights=forecaster.run.digest(),
+        objects=weight_files.digest(objects.state_dict()) if objects else None,
         flow_gain=flow_gain,
         coefficients=_coefficients(chain(*plain), PRIOR[:FEATURES]),
-        blending=_coefficients(chain(*mixed), PRIOR),
+        blending=_coefficients(chain(*mixed), TRACKED_PRIOR if objects else PRIOR),
         windows=len(plain),
-        seconds=round(time.monotonic() - started, 1),
+        seconds=0,
     )
-    run.files.write(score_calibration.FILE, to_json(fitted.sealed()))
-    return fitted.seconds
-
-
-def _windows(forecaster: Forecaster, store: FeatureStore, known: dict[tuple[str, int], Instances]) -> Iterator[_Window]:
-    """In a fixed random order. `known` keeps the head's instances by frame, since windows share frames."""
-    run = forecaster.run
-    windows = Windows(usable_shots(store, sorted(run.record.clips)), INPUT_FRAMES + 1)
-
-    def stored(clip: str, position: int) -> Observation:
-        size = store.record(clip).size
-        return Observation(forecaster.read(store, clip, position), size, size)
-
-    order = np.random.default_rng(run.finest.seed).choice(len(windows), min(len(windows), _MOST_WINDOWS), replace=False)
-    for index, wanted in zip(order.tolist(), cycle(_STEPS)):
-        clip, start, stop = windows.onwards(index)
-        last = start + INPUT_FRAMES - 1
-        steps = min(wanted, stop - 1 - last)
-        past = [stored(clip, at) for at in range(last + 1 - INPUT_FRAMES, last + 1)]
-        for at in (last, last + steps):
-            if (clip, at) not in known:
-                known[clip, at] = forecaster.detect(past[-1] if at == last else stored(clip, at))
-        past[-1].found = known[clip, last]
-        yield _Window(past, steps, Truth.from_detections(known[clip, last + steps]))
 
 
 @torch.no_grad()
-def _moves(forecaster: Forecaster, model: LevelModel, window: _Window) -> _Moves:
-    past, last = [seen.pyramid[forecaster.run.shape.finest] for seen in window.past], window.past[-1]
-    flows, motions = [model.backward_flow(newer, older) for older, newer in pairwise(past)], []
-    for model.flow_gain in (1, 2):
-        (step,) = model.forecast(past, [window.steps], flows)
-        motions.append(forecaster.flow_field(step.forward_flow, last, window.steps))
-    objects = [Instances(last.source_size, (item,)) for item in forecaster.detect(last) if item.present]
-    pairs = [
-        (near.item, far.item)
-        for one in objects
-        for near in motions[0].warped(one)
-        for far in motions[1].at_detections(one)
-    ]
-    return _Moves(pairs, window.steps, window.truth)
+def fit_flow_gain(forecaster: Forecaster, windows: Iterable[Window]) -> float:
+    """For a run without an object model."""
+    level = forecaster.run.shape.finest
+    model, moves = forecaster.models()[level], []
+    for past, motions, steps, truth, _ in windows:
+        codes, flows, fields = [seen.pyramid[level] for seen in past], [own.flows[level] for own in motions], []
+        for model.flow_gain in (1, 2):
+            fields.append(forecaster.flow_field(model.extrapolate(codes, flows).forward_flow(steps), past[-1], steps))
+        objects = [Instances(past[-1].source_size, (item,)) for item in forecaster.detect(past[-1]) if item.present]
+        pairs = [
+            (near.item, far.item)
+            for one in objects
+            for near in fields[0].moves(one).warped()
+            for far in fields[1].at_detections(one)
+        ]
+        moves.append(_Moves(pairs, steps, truth))
+    return _best_gain(moves)
 
 
 def _best_gain(moves: Sequence[_Moves]) -> float:
@@ -163,7 +139,7 @@ def _coefficients(rows: Iterable[list[float]], prior: Sequence[float]) -> tuple[
     from scipy.optimize import minimize
     from scipy.special import expit
 
-    table = np.array(list(rows), float).reshape(-1, 2 + len(prior))
+    table = np.array([row + [0] * (2 + len(prior) - len(row)) for row in rows], float).reshape(-1, 2 + len(prior))
 
     def cost(coefficients: np.ndarray) -> float:
         chance = table[:, 1] * expit(table[:, 2:] @ coefficients)

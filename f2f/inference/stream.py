@@ -13,7 +13,7 @@ import numpy as np
 from f2f.core.errors import F2FError
 from f2f.core.instances import Instances
 from f2f.core.windows import INPUT_FRAMES
-from f2f.inference.forecaster import Flows, Forecaster, Observation, check_frames, steps_up_to
+from f2f.inference.forecaster import Forecaster, Motion, Observation, check_frames, steps_up_to
 from f2f.inference.tracking import Tracker
 from f2f.pipeline.sources.cuts import CutDetector
 from f2f.storage.records import Sampling
@@ -33,26 +33,26 @@ class Forecast:
 
 
 class Window(NamedTuple):
-    """Up to four frames a step apart, oldest first, and the backward flows between them."""
+    """Up to four frames a step apart, oldest first, and the motion between them."""
 
     times: tuple[float, ...]
     frames: tuple[Observation, ...]
-    flows: tuple[Flows, ...]
+    motions: tuple[Motion, ...]
 
     @classmethod
     def after(cls, before: Window | None, forecaster: Forecaster, frame: np.ndarray, time: float) -> Window:
         seen, gaps = forecaster.observe(frame), np.diff([*(before.times if before else ()), time])
         if not before or max(gaps) > _UNEVEN * min(gaps):
             return cls((time,), (seen,), ())
-        flow, kept = forecaster.backward_flows(seen, before.frames[-1]), 1 - INPUT_FRAMES
-        return cls((*before.times[kept:], time), (*before.frames[kept:], seen), (*before.flows, flow)[kept:])
+        motion, kept = forecaster.motion(seen, before.frames[-1]), 1 - INPUT_FRAMES
+        return cls((*before.times[kept:], time), (*before.frames[kept:], seen), (*before.motions, motion)[kept:])
 
     def forecasts(self, forecaster: Forecaster, steps: Sequence[float], step_time: float) -> list[Instances]:
         """That many times `step_time` ahead, however far apart its own frames are; none until it is full."""
         if len(self.frames) < INPUT_FRAMES:
             return []
         scale = round(step_time * (INPUT_FRAMES - 1) / (self.times[-1] - self.times[0]), 3) or 1e-3
-        futures = forecaster.rollout(self.frames, [scale * step for step in steps], self.flows)
+        futures = forecaster.rollout(self.frames, [scale * step for step in steps], self.motions)
         return [_rescaled(forecaster.instances(future), scale) for future in futures]
 
 

@@ -1,7 +1,8 @@
 """It measures the flow of the codes, extrapolates it, and splats the last frame forward along it."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -9,7 +10,7 @@ from torch import Tensor, nn
 
 from f2f.core import hardware
 from f2f.storage.pyramid import for_level
-from f2f.trainer.level_model import Batch, LevelModel, Prediction
+from f2f.trainer.level_model import Batch, Extrapolation, LevelModel, Prediction
 from f2f.trainer.models.motion.flow import chained, energy, measure, measured_forward_flow
 from f2f.trainer.models.motion.ops import blurred, pooled, resized, slopes, splat, squashed
 from f2f.trainer.models.motion.supervision import MIN_SIGMA, Paths, importance, student_t_nll
@@ -45,6 +46,14 @@ class MotionModel(LevelModel):
     """
 
     predicts_flow = True
+    sizes: ClassVar = {
+        name: {
+            "hyperparameters": {"embedding_width": 8 * n, "hidden_width": 32 * n, "inpainting_width": 24 * n},
+            "object_width": 96 * n,
+            "batch": 4 * n,
+        }
+        for name, n in {"small": 1, "base": 2, "large": 4}.items()
+    }
 
     def __init__(
         self,
@@ -94,17 +103,17 @@ class MotionModel(LevelModel):
     def forecast(
         self, past: list[Tensor], steps: Sequence[float], flows: Sequence[Tensor | None] = ()
     ) -> Iterator[Prediction]:
+        forward_flow, splatted = self.extrapolate(past, flows)
+        return (splatted(forward_flow(step)) for step in steps)
+
+    def extrapolate(self, past: list[Tensor], flows: Sequence[Tensor | None] = ()) -> Extrapolation:
         known = [flow for flow in flows if flow is not None] or self.backward_flows(past)
         last, strength = past[-1].contiguous(memory_format=torch.channels_last), energy(past[-1])
-        trajectories = self._extrapolate(last, strength, _history(known))
+        trajectories = self._trajectories(last, strength, _history(known))
         # Softmax splatting: where two cells land together, the one in front wins.
         in_front = 4 * ((trajectories.depth_order + self.splat_weight(last)) / 2).tanh()
         weight = in_front.exp() * strength / (1 + strength / 8)
-        for step in steps:
-            forward_flow = self._forward_flow(trajectories, step)
-            # The frames' squared error would teach short, safe paths, so only `extra_loss` reaches them.
-            frame, splatted_flow = self._splat(last, forward_flow.detach(), weight)
-            yield Prediction(frame, (), forward_flow, splatted_flow)
+        return Extrapolation(partial(self._forward_flow, trajectories), partial(self._splat, last, weight))
 
     def sharpened(self, frame: Tensor) -> Tensor:
         """Splatting blurs, and squared error rewards faint objects. The head then misses some."""
@@ -120,11 +129,11 @@ class MotionModel(LevelModel):
         if batch.random is None:
             return loss
         history, future = Paths(_history(flows), future).varied(objectness, batch.random)
-        trajectories = self._extrapolate(last, energy(last), history)
+        trajectories = self._trajectories(last, energy(last), history)
         predicted = (self._forward_flow(trajectories, step + 1) for step in range(len(predictions)))
         return loss.lerp(student_t_nll(predicted, future, weight), self.varied_share)
 
-    def _extrapolate(self, last: Tensor, strength: Tensor, history: Tensor) -> _Trajectories:
+    def _trajectories(self, last: Tensor, strength: Tensor, history: Tensor) -> _Trajectories:
         """From each cell's chained backward flow: (batch, 3 time steps, x y and mismatch, height, width)."""
         velocities, mismatch = -history[:, :, :2], history[:, :, 2]
         # The newest velocity, then its two differences: (batch, 3, 2, height, width).
@@ -195,17 +204,19 @@ class MotionModel(LevelModel):
         flow = step * velocity + accelerated * (2 * step - accelerated) * acceleration
         return torch.cat([flow, MIN_SIGMA + F.softplus(sigma - 1) * step ** (1 + sigma_growth.tanh() / 2)], 1)
 
-    def _splat(self, last: Tensor, forward_flow: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+    def _splat(self, last: Tensor, weight: Tensor, forward_flow: Tensor) -> Prediction:
         """The last frame moved, with its holes inpainted, and the flow moved with it."""
-        with_ones = F.pad(forward_flow, (0, 0, 0, 0, 0, 1), value=1)
-        frame, landed = splat([last, with_ones], forward_flow[:, :2], weight)
+        # The frames' squared error would teach short, safe paths, so only `extra_loss` reaches them.
+        with_ones = F.pad(forward_flow.detach(), (0, 0, 0, 0, 0, 1), value=1)
+        frame, landed = splat([last, with_ones], with_ones[:, :2], weight)
         share = 1 / (landed[:, 3:] + _EMPTY)
         frame, splatted_flow = frame * share, landed[:, :3] * share
         with hardware.autocast():
             inputs = frame, splatted_flow[:, 2:].log1p() / 3, _EMPTY / 3 * share
             channels_last = torch.cat([planes.permute(0, 2, 3, 1) for planes in inputs], 3)
             out = self.inpaint(channels_last.mul_(3).permute(0, 3, 1, 2))
-        return (frame * (1 + 0.3 * out[:, :1].float())).add_(out[:, 1:].float(), alpha=0.1), splatted_flow
+        frame = (frame * (1 + 0.3 * out[:, :1].float())).add_(out[:, 1:].float(), alpha=0.1)
+        return Prediction(frame, (), forward_flow, splatted_flow)
 
     def _load_from_state_dict(self, state_dict: dict[str, Tensor], *args: Any, **kwargs: Any) -> None:
         for key in list(state_dict):
