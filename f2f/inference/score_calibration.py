@@ -20,7 +20,7 @@ FILE = "confidence.json"
 PRIOR = (0.5, 1, -1, 0, 0.5, -0.5, 0, 0, -1.5, -1, 0, 0.5, 1)
 """The coefficients that a fit to few objects stays near: for `_features`, then for the five that `blended` adds."""
 FEATURES = 8
-TRACKED_PRIOR = (0, 0, 0, 0, 0.3, 0, 0, 0, -1.5, -1, 0, 0, 1, 1, 1, 0, 0)
+TRACKED_PRIOR = (-1, 0.3, -0.2, -0.2, 0.4, -0.2, -0.3, 0, -0.8, 0.5, 1.5, 0, 1.5, 0.7, 0.6, 0, -0.3)
 """The same with an object model, whose `evidence` adds four."""
 _SAME_OBJECT_IOU, _SAME_MASK_IOU = 0.5, 0.7
 _SAME_SPEED = 0.15
