@@ -1,13 +1,12 @@
 """The shape of a feature pyramid. A level is known by log2 of its stride in pixels, so P3 is 3."""
 
 from collections.abc import Mapping
-from typing import Annotated, Self, TypeVar
+from typing import Annotated, Self
 
 from pydantic import Field, PositiveInt, model_validator
 
 from f2f.core.records import Record
 
-T = TypeVar("T")
 _LEAST_PADDING = 32
 
 
@@ -63,6 +62,6 @@ class PyramidShape(Record):
         return height, width
 
 
-def for_level(table: Mapping[int, T], level: int) -> T:
+def for_level[T](table: Mapping[int, T], level: int) -> T:
     """A constant that was chosen for some levels. Another level takes the nearest one's."""
     return table[min(table, key=lambda other: abs(other - level))]

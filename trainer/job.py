@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -23,8 +23,6 @@ from f2f.core.records import sha256
 from f2f.core.weight_files import WeightFile
 from f2f.trainer import checkpoint
 from f2f.trainer.loop import Cosine, optimise
-
-B = TypeVar("B")
 
 
 @dataclass(frozen=True)
@@ -60,7 +58,7 @@ class Job:
         raise F2FError(f"{self.path} exists, and was not made with these inputs and options. Move it, or use those.")
 
 
-def fit(
+def fit[B](
     job: Job,
     model: nn.Module,
     draw: Callable[[np.random.Generator], B],

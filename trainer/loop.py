@@ -4,14 +4,12 @@ import math
 import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 import torch
 from torch import Tensor, nn
 
 from f2f.core.errors import F2FError
-
-B = TypeVar("B")
 
 _SAVE_SECONDS = (2, 60)
 """The least and the most between saves. Within them, saving takes a hundredth of the time."""
@@ -51,7 +49,7 @@ class Cosine:
         self.step += 1
 
 
-def optimise(
+def optimise[B](
     model: nn.Module,
     optimiser: torch.optim.Optimizer,
     schedule: Schedule,

@@ -3,13 +3,12 @@
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any
 
-T = TypeVar("T")
 _END = object()
 
 
-def prefetched(items: Iterable[T], ahead: int = 2) -> Iterator[T]:
+def prefetched[T](items: Iterable[T], ahead: int = 2) -> Iterator[T]:
     """The same items in the same order, made on a thread up to `ahead` items early."""
     iterator = iter(items)
     thread = ThreadPoolExecutor(1)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cache, cached_property, partial
 from itertools import pairwise
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -26,7 +26,6 @@ from f2f.pipeline.detectors.predictor import Predictor
 from f2f.pipeline.sources.sizes import network_size, resized
 from f2f.trainer.run import Run
 
-T = TypeVar("T")
 _HORIZON_OF = {steps: name for name, steps in HORIZONS.items()}
 
 
@@ -37,7 +36,7 @@ class Frame:
     pixels: np.ndarray
     _results: dict[Hashable, Any] = field(default_factory=dict)
 
-    def once(self, key: Hashable, compute: Callable[[], T]) -> T:
+    def once[T](self, key: Hashable, compute: Callable[[], T]) -> T:
         if key not in self._results:
             self._results[key] = compute()
         return self._results[key]

@@ -9,7 +9,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import takewhile
 from pathlib import PurePosixPath
-from typing import Generic, TypeVar
 
 from f2f.core.errors import F2FError
 from f2f.pipeline.sources import video
@@ -18,7 +17,6 @@ from f2f.pipeline.sources.source import Source
 from f2f.pipeline.sources.stills import Stills
 from f2f.storage.records import Clip
 
-T = TypeVar("T")
 Folders = tuple[str, ...]
 
 _PLAIN = re.compile(
@@ -72,7 +70,7 @@ class ClipName:
         return (*_telling(self.folders[: len(self.folders) - len(own)]), *own)
 
 
-class SequenceIndex(Generic[T]):
+class SequenceIndex[T]:
     """Things that each belong to the sequence that a path of folders names."""
 
     def __init__(self, by_folders: Mapping[Folders, T]) -> None:
@@ -97,7 +95,7 @@ class SequenceIndex(Generic[T]):
         return scored[max(scored)] if scored else []
 
 
-class ImageIndex(Generic[T]):
+class ImageIndex[T]:
     """Images by their names. Looking a clip up takes time in proportion to its own frames."""
 
     def __init__(self, images: Sequence[tuple[str, T]], origin: object) -> None:

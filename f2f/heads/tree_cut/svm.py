@@ -53,7 +53,7 @@ def learn(examples: Sequence[Example], seed: int) -> np.ndarray:
     blocks, losses, random = np.zeros((count, len(right[0]))), np.zeros(count), np.random.default_rng(seed)
     mean = np.zeros(blocks.shape[1])
     with progress("Training the SVM", _EPOCHS * count) as advance:
-        for step, index in enumerate(np.concatenate([random.permutation(count) for _ in range(_EPOCHS)])):
+        for step, index in enumerate(np.concatenate([random.permutation(count) for _ in range(_EPOCHS)]).tolist()):
             example, weights = examples[index], blocks.sum(0)
             worst = example.most_violating(weights)
             toward = (right[index] - example.terms.features(worst)) / (_REGULARISER * count) - blocks[index]
