@@ -41,7 +41,7 @@ class CutDetector:
     def _mismatch(self, before: np.ndarray, after: np.ndarray) -> float:
         """One minus the correlation of their fine detail, once `before` is warped onto `after`."""
         older, newer = (cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY) for frame in (before, after))
-        flow = self._flow.calc(newer, older, None)  # type: ignore[call-overload]
+        flow = self._flow.calc(newer, older, None)
         warped = cv2.remap(before, _GRID + flow, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
         a, b = _detail(warped), _detail(after)
         noise = 0.5  # in squared grey levels: two blank frames match, and a blank one matches no picture

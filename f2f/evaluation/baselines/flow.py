@@ -21,7 +21,7 @@ def velocities(last: np.ndarray, before: np.ndarray) -> np.ndarray:
     flow.setVariationalRefinementAlpha(5)
     padding = [(0, max(_SMALLEST_SIDE - side, 0)) for side in (height, width)]
     a, b = (np.pad(cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY), padding, mode="edge") for frame in (last, before))
-    return -flow.calc(a, b, None)[:height, :width]  # type: ignore[call-overload]
+    return -flow.calc(a, b, None)[:height, :width]
 
 
 def shift(found: Instances, velocity: np.ndarray, steps: int) -> Instances:
