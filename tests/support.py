@@ -49,7 +49,7 @@ def offline(*command):
 
 
 def cli(*args, prefix=(), **options):
-    return subprocess.run([*prefix, *F2F, *map(str, args)], capture_output=True, text=True, timeout=600, **options)
+    return subprocess.run([*prefix, *F2F, *map(str, args)], capture_output=True, text=True, timeout=1200, **options)
 
 
 def cli_json(*args, **options):
