@@ -46,9 +46,11 @@ def test_the_store_records_the_pyramid_and_gives_its_features_back(toy, videos):
 
 def test_its_forecasts_beat_copying_and_the_coarsest_level_started_the_others(toy, videos, tmp_path):
     assert [path.parent.name for path in toy.glob("run/*/handover.safetensors")] == ["p6"]
-    scores = f2f.evaluate(toy / "run", videos / "long.mp4", methods="f2f,copy,nearest", horizons="mid", workers=1)
-    forecast, copy, nearest = (own["ap50"] for own in scores.results["mid"].values())
-    assert (forecast > copy + 5, nearest > 85) == (True, True)
+    # Its blobs merge and split, so only the levels' own flows follow them. Moving whole objects gains nothing.
+    methods = "f2f-untuned,copy,nearest,f2f,track"
+    scores = f2f.evaluate(toy / "run", videos / "long.mp4", methods=methods, horizons="mid", workers=1)
+    by_levels, copy, nearest, forecast, track = (own["ap50"] for own in scores.results["mid"].values())
+    assert (by_levels > 1.2 * copy, nearest > 85, forecast > 0.8 * track) == (True, True, True)
     report = f2f.predict(toy / "run", videos / "short.mp4", tmp_path)
     assert report.instances
     assert json.loads((tmp_path / "forecast.json").read_text())["categories"] == [{"id": 1, "name": "blob"}]
