@@ -46,6 +46,7 @@ def test_calibration_records_an_agreement_that_meets_the_target(store):
     assert about.ratio > 5
 
 
+@pytest.mark.slow
 def test_quality_trades_size_for_agreement(store, videos, tmp_path):
     extract(videos, tmp_path / "s", like=store, quality="small")
     small, standard = f2f.store.info(tmp_path / "s"), f2f.store.info(store)
@@ -59,6 +60,7 @@ def test_agreement_outranks_size(videos, tmp_path, monkeypatch):
     assert f2f.store.info(tmp_path / "s").codec == "float16"
 
 
+@pytest.mark.slow
 def test_a_detector_that_bfloat16_upsets_runs_in_float32(videos, tmp_path, monkeypatch):
     def upset(self, frame):
         return real(self, frame if self.dtype == torch.float32 else frame // 2)

@@ -103,6 +103,7 @@ def test_copying_is_perfect_when_nothing_moves(videos, tmp_path):
     assert f2f.evaluate(RUN, tmp_path / "still.mkv", methods="copy", workers=1).results["mid"]["copy"]["ap"] == 100
 
 
+@pytest.mark.slow
 def test_cutting_a_clip_into_parts_changes_no_score(videos, monkeypatch):
     whole = f2f.evaluate(RUN, videos / "day 1", workers=1)
     monkeypatch.setattr(scoring, "_PART_FRAMES", 3)

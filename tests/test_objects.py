@@ -229,6 +229,7 @@ def test_a_stream_with_an_object_model_gives_what_predict_gives(finished, videos
     assert (last.instances.masks != expected[-1].masks).sum() <= 5
 
 
+@pytest.mark.slow
 def test_the_rivals_beat_optical_flow_and_use_nothing_that_was_learned(world, tmp_path):
     def scores(run, methods):
         report = f2f.evaluate(run, world, methods=methods, horizons="mid", truth=world, workers=1)
